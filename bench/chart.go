@@ -13,7 +13,7 @@ import (
 // know the colour of its page, so it has no background and uses only middle tones.
 func drawChart(file string, heats []heat) error {
 	const (
-		width, left, fullBar = 760, 210, 370
+		width, left, fullBar = 780, 230, 370
 		rowHeight, barHeight = 26, 18
 	)
 	if len(heats) == 0 {
