@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -61,6 +62,10 @@ func dialLoopback(ctx context.Context, network, addr string) (net.Conn, error) {
 	_, port, err := net.SplitHostPort(addr)
 	if err != nil {
 		return nil, err
+	}
+	// A redirect to a default port must not reach a server that no test started.
+	if n, _ := strconv.Atoi(port); n < lowestPort {
+		return nil, fmt.Errorf("%s is not a port of the tests", addr)
 	}
 	return new(net.Dialer).DialContext(ctx, network, "127.0.0.1:"+port)
 }

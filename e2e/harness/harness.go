@@ -32,6 +32,8 @@ func Eventually(t testing.TB, timeout time.Duration, check func() error) {
 	}
 }
 
+const lowestPort = 10000
+
 // claims keeps the listeners that reserve ports away from the garbage collector.
 var claims sync.Map
 
@@ -42,7 +44,7 @@ var claims sync.Map
 func FreePort(t testing.TB) int {
 	t.Helper()
 	for range 1000 {
-		port := 10000 + rand.IntN(10000)
+		port := lowestPort + rand.IntN(10000)
 		// An abstract socket is a lock that other test binaries see too.
 		claim, err := net.Listen("unix", fmt.Sprint("@caddy-sessions-e2e-", port))
 		if err != nil {

@@ -36,8 +36,8 @@ func Redis8() string { return filepath.Join(Home(), "redis-server", "bin", "redi
 // Valkey is the path of conda-forge's valkey-server.
 func Valkey() string { return filepath.Join(Home(), "valkey-server", "bin", "valkey-server") }
 
-// Promtool is the path of conda-forge's promtool.
-func Promtool() string { return filepath.Join(Home(), "promtool", "bin", "promtool") }
+// Promtool is the path of Debian's promtool.
+func Promtool() string { return "/usr/bin/promtool" }
 
 // CaddyBinary is the path of the Caddy under test: $CADDY_BIN if that is set,
 // or else the result of `xcaddy build $(cat xcaddy.txt)`.
