@@ -2,11 +2,15 @@ module github.com/caddysessions/caddy-sessions/e2e
 
 go 1.26.0
 
-require github.com/redis/go-redis/v9 v9.24.0
+require (
+	github.com/pquerna/otp v1.5.0
+	github.com/redis/go-redis/v9 v9.24.0
+)
 
 require (
 	github.com/Masterminds/semver/v3 v3.4.0 // indirect
 	github.com/akavel/rsrc v0.10.2 // indirect
+	github.com/boombuler/barcode v1.0.1-0.20190219062509-6c824513bacc // indirect
 	github.com/caddyserver/xcaddy v0.4.5 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
 	github.com/google/shlex v0.0.0-20191202100458-e7afc7fbc510 // indirect
