@@ -1,0 +1,148 @@
+package session
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+)
+
+const (
+	// A session's last use is stored at most this late, and at most a tenth
+	// of its idle timeout late.
+	maxTouchDelay = 90_000
+	// maxUses bounds the sessions whose use one shard holds back.
+	maxUses = 2048
+	// pageSize is the most sessions in one call to the store.
+	pageSize = 500
+)
+
+// activity has the requests that are running, and the uses of sessions that
+// the store has not been told of. It is split so that requests seldom meet.
+type activity struct {
+	shards [64]shard
+}
+
+type shard struct {
+	mu     sync.Mutex
+	visits *Visit // a list, linked through the visits
+	uses   map[ID]*use
+	due    int64 // no use is due before this
+}
+
+// A use holds a session's last use back until it is due. The store then gets
+// its exact time, so throttling does not shorten the idle timeout.
+type use struct {
+	at, stored     int64
+	due            int64
+	idle, deadline int64
+}
+
+func (a *activity) shard(id ID) *shard { return &a.shards[int(id[len(id)-1])%len(a.shards)] }
+
+// lastSeen returns the session's last use, as far as this node knows.
+func (a *activity) lastSeen(s *Session) int64 {
+	sh := a.shard(s.ID)
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	if u := sh.uses[s.ID]; u != nil {
+		return max(u.at, s.seen)
+	}
+	return s.seen
+}
+
+// use records a use, unless it is passive or the session has expired under the
+// policy. It returns when the session was going to expire.
+func (a *activity) use(s *Session, p *Policy, now int64, passive bool) (expires int64) {
+	// A policy that has been tightened applies to older sessions too.
+	idle, deadline := min(s.idle, p.Idle.Milliseconds()), min(s.Deadline(), s.Created+p.Lifetime.Milliseconds())
+	sh := a.shard(s.ID)
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	u, seen := sh.uses[s.ID], s.seen
+	if u != nil {
+		seen = max(seen, u.at)
+	}
+	if expires = min(seen+idle, deadline); passive || expires <= now {
+		return expires
+	}
+	if u == nil {
+		if sh.uses == nil {
+			sh.uses = make(map[ID]*use)
+		}
+		// Jitter spreads the touches of sessions that began together.
+		delay := touchDelay(idle)
+		u = &use{stored: seen, due: seen + delay - rand.N(delay/4+1), idle: s.idle, deadline: s.Deadline()}
+		sh.uses[s.ID], sh.due = u, min(sh.due, u.due)
+	}
+	u.at = max(u.at, now)
+	return expires
+}
+
+func touchDelay(idle int64) int64 { return min(idle/10, maxTouchDelay) }
+
+// flushActivity stores the uses that are due, or all of them.
+func (m *Manager) flushActivity(all bool) {
+	if m.feed.failure() != nil {
+		return
+	}
+	var terms []Term
+	now := m.Now()
+	for i := range m.activity.shards {
+		sh := &m.activity.shards[i]
+		sh.mu.Lock()
+		if drain := all || len(sh.uses) > maxUses; drain || sh.due <= now {
+			sh.due = forever
+			for id, u := range sh.uses {
+				if drain || u.due <= now {
+					fresh := u.at > u.stored
+					if fresh {
+						terms = append(terms, m.term(id, u.at, min(u.at+u.idle, u.deadline)))
+						u.stored, u.due = u.at, u.at+touchDelay(u.idle)
+					}
+					if drain || !fresh {
+						delete(sh.uses, id)
+						continue
+					}
+				}
+				sh.due = min(sh.due, u.due)
+			}
+		}
+		sh.mu.Unlock()
+	}
+	for page := range slices.Chunk(terms, pageSize) {
+		if m.touch(page) != nil {
+			m.activity.retry(page)
+		}
+	}
+}
+
+// retry has uses that could not be stored tried again when they are next due.
+func (a *activity) retry(terms []Term) {
+	for _, t := range terms {
+		sh := a.shard(t.ID)
+		sh.mu.Lock()
+		if u := sh.uses[t.ID]; u != nil {
+			u.stored = 0
+		}
+		sh.mu.Unlock()
+	}
+}
+
+// touch extends sessions. It is also how a node finds that the store has lost
+// one that it has in its cache.
+func (m *Manager) touch(terms []Term) error {
+	if len(terms) == 0 {
+		return nil
+	}
+	gone, err := ask(m, "touch", func(ctx context.Context) ([]ID, error) { return m.store.Touch(ctx, terms) })
+	for _, id := range gone {
+		m.cache.drop(id)
+		m.activity.shard(id).each(func(v *Visit) {
+			if s := v.Session(); s != nil && s.ID == id {
+				v.suspect.Store(true)
+			}
+		})
+	}
+	return err
+}
