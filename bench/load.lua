@@ -9,7 +9,7 @@ local function build(i)
   requests[i] = head .. header .. "\r\n"
 end
 
--- wrk shows a script only the last Set-Cookie of a response.
+-- wrk shows a script only the last Set-Cookie of a response. Ours is the version cookie.
 local function follow(_, headers)
   local line, user = headers["Set-Cookie"], headers["X-Browser"]
   if not (line and user) then return end

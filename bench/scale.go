@@ -109,7 +109,10 @@ func (s *scaleRun) fill(ctx context.Context) error {
 		return err
 	}
 
+	// Idle connections hold megabytes of buffers, which are not the cache's.
 	client.CloseIdleConnections()
+	s.node.lab.appServer.CloseClientConnections()
+	pause(ctx, 200*time.Millisecond)
 	after, err := s.node.footprint(ctx)
 	if err != nil {
 		return err
@@ -293,7 +296,7 @@ func (s *scaleRun) revokeTenant(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	printRow("Revoke the whole tenant", fmt.Sprintf("%.1f s", elapsed.Seconds()))
+	printRow("Revoke the whole tenant", milliseconds(elapsed))
 	printTimes("Another tenant's requests meanwhile", times)
 	printRow("Failures among them", count(failures))
 	if err := s.printSlowest(ctx); err != nil {
