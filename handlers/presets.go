@@ -19,11 +19,11 @@ type preset struct {
 	Mirror []string `json:"mirror"`
 	Pass   []string `json:"pass"`
 
-	// Marker is a cookie without which nobody is logged in. Its Path, less
+	// Nobody is logged in without one of the Marker cookies. Its Path, less
 	// this ending, is the prefix that the app is served under.
 	Marker struct {
-		Name string `json:"name"`
-		Path string `json:"path"`
+		Names []string `json:"names"`
+		Path  string   `json:"path"`
 	} `json:"marker"`
 	// Remember is a cookie that logs the user in again, though the user page
 	// does not take it. While it is in the jar, the session keeps its name.

@@ -67,7 +67,7 @@ type source struct {
 	header  string
 
 	// These come from a preset.
-	marker, remember jar.Pattern
+	marker, remember []jar.Pattern
 	markerPath       string
 }
 
@@ -86,11 +86,11 @@ func compileSource(given *Source, p *preset) (*source, error) {
 		return nil, nil
 	default:
 		s.Source, s.markerPath = *p.User, p.Marker.Path
-		if p.Marker.Name != "" {
-			s.marker = jar.NewPattern(p.Marker.Name)
+		for _, name := range p.Marker.Names {
+			s.marker = append(s.marker, jar.NewPattern(name))
 		}
 		if p.Remember != "" {
-			s.remember = jar.NewPattern(p.Remember)
+			s.remember = []jar.Pattern{jar.NewPattern(p.Remember)}
 		}
 	}
 
@@ -138,10 +138,11 @@ func (s *source) is(from string) bool { return s != nil && s.From == from }
 func (s *source) reads(folded string) bool { return s.is(FromCookie) && s.name.Match(folded) }
 
 // newest returns the last cookie in the jar to be created with a name that fits, or nil.
-func newest(j jar.Jar, name jar.Pattern) *jar.Cookie {
+func newest(j jar.Jar, names []jar.Pattern) *jar.Cookie {
 	for i := range slices.Backward(j) {
-		if c := &j[i]; c.Mode != jar.Pass && name.Match(jar.FoldName(c.Name)) {
-			return c
+		fits := func(name jar.Pattern) bool { return name.Match(jar.FoldName(j[i].Name)) }
+		if j[i].Mode != jar.Pass && slices.ContainsFunc(names, fits) {
+			return &j[i]
 		}
 	}
 	return nil
