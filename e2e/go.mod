@@ -19,6 +19,7 @@ require (
 	github.com/spf13/cobra v1.9.1 // indirect
 	github.com/spf13/pflag v1.0.6 // indirect
 	go.uber.org/atomic v1.12.0 // indirect
+	golang.org/x/mod v0.44.0
 	golang.org/x/sys v0.50.0 // indirect
 )
 
