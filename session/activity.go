@@ -35,6 +35,7 @@ type shard struct {
 type use struct {
 	at, stored     int64
 	due            int64
+	delay          int64
 	idle, deadline int64
 }
 
@@ -71,15 +72,13 @@ func (a *activity) use(s *Session, p *Policy, now int64, passive bool) (expires 
 			sh.uses = make(map[ID]*use)
 		}
 		// Jitter spreads the touches of sessions that began together.
-		delay := touchDelay(idle)
-		u = &use{stored: seen, due: seen + delay - rand.N(delay/4+1), idle: s.idle, deadline: s.Deadline()}
+		delay := min(idle/10, maxTouchDelay)
+		u = &use{stored: seen, due: seen + delay - rand.N(delay/4+1), delay: delay, idle: s.idle, deadline: s.Deadline()}
 		sh.uses[s.ID], sh.due = u, min(sh.due, u.due)
 	}
 	u.at = max(u.at, now)
 	return expires
 }
-
-func touchDelay(idle int64) int64 { return min(idle/10, maxTouchDelay) }
 
 // flushActivity stores the uses that are due, or all of them.
 func (m *Manager) flushActivity(all bool) {
@@ -98,7 +97,7 @@ func (m *Manager) flushActivity(all bool) {
 					fresh := u.at > u.stored
 					if fresh {
 						terms = append(terms, m.term(id, u.at, min(u.at+u.idle, u.deadline)))
-						u.stored, u.due = u.at, u.at+touchDelay(u.idle)
+						u.stored, u.due = u.at, u.at+u.delay
 					}
 					if drain || !fresh {
 						delete(sh.uses, id)

@@ -139,7 +139,7 @@ func (c *coder) cookie(v *jar.Cookie, tenant string) {
 }
 
 func (n *notice) code(c *coder) {
-	c.flags(&n.flush, &n.checkpoint)
+	c.flags(&n.flush, &n.checkpoint, &n.restated)
 	c.text(&n.hello)
 	list(c, &n.facts, func(f *fact) {
 		number(c, &f.kind)

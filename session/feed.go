@@ -31,8 +31,8 @@ type notice struct {
 	moved   []moved
 	// flush has every node forget its cache.
 	flush bool
-	// checkpoint starts a restatement of all facts.
-	checkpoint bool
+	// checkpoint starts a restatement of all facts, and restated is set on each entry of it.
+	checkpoint, restated bool
 	// hello has the fingerprints of a running node's secrets.
 	hello string
 }

@@ -32,8 +32,8 @@ var logName = []byte("log") // what entries are sealed under
 type tail struct {
 	last       Entry // the last entry read
 	checkpoint Entry // the last checkpoint, or else the first entry
-	growth     int   // bytes since then that are not facts
-	facts      int   // bytes since then that are
+	growth     int   // bytes since then, less the checkpoint's own
+	facts      int   // bytes of the checkpoint
 	helloAt    int64 // the last hello for this node's secrets
 }
 
@@ -107,10 +107,10 @@ func (f *feed) append(out notice) (string, error) {
 	var trim string
 	// A node must not trim what it cannot restate.
 	if t := &f.tail; t.growth > max(checkpointSize, t.facts) && now > t.checkpoint.At+checkpointInterval && !f.split() {
-		out.checkpoint, out.facts, trim = true, f.m.ledger.all(), t.checkpoint.Position
+		out.checkpoint, out.restated, out.facts, trim = true, true, f.m.ledger.all(), t.checkpoint.Position
 	}
 	var entries [][]byte
-	for facts := out.facts; len(entries) == 0 || len(facts) > 0; out = (notice{}) {
+	for facts := out.facts; len(entries) == 0 || len(facts) > 0; out = (notice{restated: out.restated}) {
 		n := min(len(facts), factsPerEntry)
 		out.facts, facts = facts[:n], facts[n:]
 		entries = append(entries, keys[0].seal(encode(&out), logName))
@@ -174,7 +174,7 @@ func (f *feed) receive(e Entry, logged map[factKey]int64) {
 	if n.checkpoint || t.last.Data == nil {
 		t.checkpoint, t.growth, t.facts = Entry{Position: e.Position, At: e.At}, 0, 0
 	}
-	if t.last = e; n.checkpoint || len(n.facts) == factsPerEntry {
+	if t.last = e; n.restated {
 		t.facts += len(e.Data)
 	} else {
 		t.growth += len(e.Data)
