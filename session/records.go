@@ -27,7 +27,7 @@ func (m *Manager) unseal(r Record) (*Session, error) {
 	}
 	plain, key := m.keys().open(r.Data, r.ID[:])
 	if key == nil {
-		m.monitor.unreadableAt.Store(m.Now())
+		m.meetUnreadable()
 		return nil, errUnreadable
 	}
 	return assemble(r, key, plain)

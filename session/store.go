@@ -50,8 +50,9 @@ type Store interface {
 	Time(ctx context.Context) (int64, error)
 	// Steady fails while nodes may disagree on which server is the store.
 	Steady(ctx context.Context) error
-	// Status describes the store's servers.
-	Status(ctx context.Context) (Status, error)
+	// Status describes the store, in constant time. Unless it is thorough, it
+	// may leave out what only advice needs.
+	Status(ctx context.Context, thorough bool) (Status, error)
 	// Kind is Embedded, or the name of a store that nodes share.
 	Kind() string
 	Close() error

@@ -23,6 +23,7 @@ import (
 type Store struct {
 	db     *bolt.DB
 	writes batch.Group[struct{}, func(*buckets) error]
+	trail  trail
 }
 
 // Open opens the file, or creates it and its directory.
@@ -42,7 +43,7 @@ func Open(file string) (*Store, error) {
 	s := &Store{db: db}
 	// Writes that arrive together share a transaction, and so its fsync.
 	s.writes.Run = func(_ struct{}, jobs []func(*buckets) error) error {
-		return db.Update(func(tx *bolt.Tx) error {
+		return s.update(func(tx *bolt.Tx) error {
 			b := bucketsOf(tx)
 			for _, job := range jobs {
 				if err := job(b); err != nil {

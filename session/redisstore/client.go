@@ -127,6 +127,7 @@ func (s *Store) connect(o *Options) error {
 		s.client = s.cluster
 	case kindSentinel:
 		s.client, s.masterName = redis.NewFailoverClient(common.Failover()), o.MasterName
+		s.client.AddHook(&s.dialled)
 		for _, address := range o.Addresses {
 			opts := common.Simple()
 			opts.Addr, opts.DB, opts.Username, opts.Password = address, 0, o.SentinelUsername, o.SentinelPassword

@@ -28,6 +28,7 @@ type Store struct {
 	cluster    *redis.ClusterClient // client, if it is one
 	sentinels  []*redis.SentinelClient
 	masterName string
+	dialled    lastDial
 	kind       string
 	timeout    time.Duration
 	pipelines  batch.Group[*redis.Client, []redis.Cmder]
