@@ -13,8 +13,10 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
+	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/caddyserver/caddy/v2/modules/caddyevents"
 
+	"github.com/caddysessions/caddy-sessions/cli"
 	"github.com/caddysessions/caddy-sessions/handlers"
 	"github.com/caddysessions/caddy-sessions/session"
 )
@@ -23,6 +25,7 @@ func init() {
 	caddy.RegisterModule(new(App))
 	caddy.RegisterModule(new(handlers.Handler))
 	caddy.RegisterModule(handlers.Admin{})
+	caddycmd.RegisterCommand(cli.Command)
 }
 
 // App owns the store that all session handlers share. It needs no
@@ -92,7 +95,7 @@ func (a *App) Provision(ctx caddy.Context) (err error) {
 		MaxAnonymous: a.MaxAnonymous,
 		Logger:       ctx.Logger(),
 	}
-	return a.registerMetrics(ctx)
+	return nil
 }
 
 // check finds the mistakes that need no placeholder resolved.
@@ -113,8 +116,11 @@ func (a *App) check() error {
 
 // Start opens the store. It does not wait for Redis.
 func (a *App) Start() error {
-	_, err := a.Manager()
-	return err
+	m, err := a.Manager()
+	if err != nil {
+		return err
+	}
+	return a.registerMetrics(m)
 }
 
 // Stop does nothing: requests may still be running. See Cleanup.

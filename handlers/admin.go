@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -62,10 +63,9 @@ type methods map[string]endpoint
 func (ms methods) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
 	e, ok := ms[r.Method]
 	if !ok {
-		for method := range ms {
-			w.Header().Add("Allow", method)
-		}
-		return apiError(http.StatusMethodNotAllowed, "method not allowed")
+		allowed := strings.Join(slices.Sorted(maps.Keys(ms)), ", ")
+		w.Header().Set("Allow", allowed)
+		return apiError(http.StatusMethodNotAllowed, "method not allowed; this path takes %s", allowed)
 	}
 	query, err := parseQuery(r, e.params)
 	if err != nil {
@@ -92,7 +92,7 @@ func (ms methods) ServeHTTP(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	w.Header().Set("Content-Type", "application/json")
-	if h, ok := answer.(session.Health); ok && h.Status == "down" {
+	if h, ok := answer.(session.Health); ok && h.Status == session.Down {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
 	return json.NewEncoder(w).Encode(answer)

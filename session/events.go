@@ -48,6 +48,15 @@ var (
 	byUserCap      = Cause{Ended, "user_limit"}
 )
 
+// Causes returns every cause that an event can have.
+func Causes() []Cause {
+	causes := []Cause{byLogin, byCookie, byMaxSessions, byIdle, byLifetime, byLogout, bySuccessor, byAnonymousCap, byUserCap}
+	for _, reason := range []string{"id", "user", "anonymous", "tenant", "all", "block"} {
+		causes = append(causes, Cause{Revoked, reason})
+	}
+	return causes
+}
+
 // Outcome is how the look-up of a token went.
 type Outcome uint8
 
