@@ -149,7 +149,10 @@ func (s *soakRun) reload(ctx context.Context) error {
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
 	client.CloseIdleConnections()
-	return s.node.reload(ctx)
+	err := s.node.reload(ctx)
+	// The old server may accept, and then drop, a connection just after the call returns.
+	pause(ctx, 200*time.Millisecond)
+	return err
 }
 
 // floors returns the lowest values in the second and last thirds of a series.
