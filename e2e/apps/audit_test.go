@@ -45,10 +45,14 @@ func audit(s *site) {
 
 func auditRedis(t *testing.T, redis *harness.Redis, secrets map[string]string) {
 	ctx := t.Context()
-	for keys := redis.Client.Scan(ctx, 0, "", 0).Iterator(); keys.Next(ctx); {
-		if ttl, err := redis.Client.PTTL(ctx, keys.Val()).Result(); err != nil || ttl == -1 {
-			t.Errorf("the key %s has no TTL (error: %v)", keys.Val(), err)
+	scan := redis.Client.Scan(ctx, 0, "", 0).Iterator()
+	for key := range scan.Vals(ctx) {
+		if ttl, err := redis.Client.PTTL(ctx, key).Result(); err != nil || ttl == -1 {
+			t.Errorf("the key %s has no TTL (error: %v)", key, err)
 		}
+	}
+	if err := scan.Err(); err != nil {
+		t.Fatal(err)
 	}
 	for _, command := range []string{"keys", "smembers"} {
 		if n := redis.Calls()[command]; n > 0 {
