@@ -47,7 +47,7 @@ func TestBuildOutsideTheCheckout(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			env := append(source.env, "GOMODCACHE="+cache, "GOFLAGS=-modcacherw")
+			env := append([]string{"GOMODCACHE=" + cache, "GOFLAGS=-modcacherw"}, source.env...)
 			run(t, dir, env, xcaddy, "build", caddyVersion(t), "--with", release.Path+"@"+source.version)
 			t.Setenv("CADDY_BIN", filepath.Join(dir, "caddy"))
 			logOutEverywhere(t, app)

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -159,7 +160,7 @@ func (a *Admin) Unblock(query string) {
 func (a *Admin) Health() (h Health) {
 	a.t.Helper()
 	err := a.Call(http.MethodGet, "/sessions/health", &h)
-	if down, ok := err.(*APIError); ok && down.Status == http.StatusServiceUnavailable {
+	if down, ok := errors.AsType[*APIError](err); ok && down.Status == http.StatusServiceUnavailable {
 		err = json.Unmarshal([]byte(down.Body), &h)
 	}
 	must(a.t, err)
