@@ -1,18 +1,22 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 const (
 	// A session's last use is stored at most this late, and at most a tenth
 	// of its idle timeout late.
 	maxTouchDelay = 90_000
-	// maxUses bounds the sessions whose use one shard holds back.
-	maxUses = 2048
+	// useSize is the heap that holding back one session's use takes, and
+	// uncachedUses how many may be held when there is no cache to charge it to.
+	useSize      = 160
+	uncachedUses = 50_000
 	// pageSize is the most sessions in one call to the store.
 	pageSize = 500
 )
@@ -21,6 +25,15 @@ const (
 // the store has not been told of. It is split so that requests seldom meet.
 type activity struct {
 	shards [64]shard
+	// maxUses is how many uses a shard holds before it stores them early.
+	maxUses atomic.Int64
+}
+
+// budget takes the uses' share of the cache's size, and returns the rest.
+func (a *activity) budget(cacheSize uint64) uint64 {
+	share := cacheSize / 8
+	a.maxUses.Store(cmp.Or(int64(share/useSize), uncachedUses) / int64(len(a.shards)))
+	return cacheSize - share
 }
 
 type shard struct {
@@ -90,7 +103,7 @@ func (m *Manager) flushActivity(all bool) {
 	for i := range m.activity.shards {
 		sh := &m.activity.shards[i]
 		sh.mu.Lock()
-		if drain := all || len(sh.uses) > maxUses; drain || sh.due <= now {
+		if drain := all || int64(len(sh.uses)) > m.activity.maxUses.Load(); drain || sh.due <= now {
 			sh.due = forever
 			for id, u := range sh.uses {
 				if drain || u.due <= now {
@@ -105,6 +118,9 @@ func (m *Manager) flushActivity(all bool) {
 					}
 				}
 				sh.due = min(sh.due, u.due)
+			}
+			if drain {
+				sh.uses = nil // a map never shrinks
 			}
 		}
 		sh.mu.Unlock()

@@ -128,7 +128,9 @@ func (l *ledger) record(n *notice, now int64) {
 		}
 		l.successors[mv.from] = mv.to
 	}
-	l.edition.Add(1)
+	if len(n.ended) > 0 || slices.ContainsFunc(n.facts, func(f fact) bool { return f.kind != cookieName }) {
+		l.edition.Add(1)
+	}
 }
 
 // add reports whether the fact was news.

@@ -92,7 +92,7 @@ func NewManager(store Store, opts Options, settings Settings) *Manager {
 
 // Configure replaces the settings.
 func (m *Manager) Configure(settings Settings) {
-	m.cache.resize(settings.CacheSize)
+	m.cache.resize(m.activity.budget(settings.CacheSize))
 	m.tallies.Clear()
 	old := m.settings.Swap(&settings)
 	if old != nil && old.Keys.fingerprints() != settings.Keys.fingerprints() {
