@@ -10,6 +10,7 @@ import (
 	"html/template"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -50,6 +51,7 @@ func parsePage(file string) *template.Template {
 		"bytes":      byteSize,
 		"comma":      humanize.Comma,
 		"relative":   relative,
+		"withCode":   withCode,
 	}).ParseFS(templateFiles, "pages/layout.html", "pages/"+file))
 }
 
@@ -60,6 +62,13 @@ func printable(text string) string {
 		return strconv.QuoteToGraphic(text)
 	}
 	return text
+}
+
+var backquoted = regexp.MustCompile("`([^`]+)`")
+
+// withCode escapes text, and sets what it has in backquotes as code.
+func withCode(text string) template.HTML {
+	return template.HTML(backquoted.ReplaceAllString(template.HTMLEscapeString(text), "<code>$1</code>"))
 }
 
 func relative(t time.Time) string { return session.Relative(t, time.Now()) }
