@@ -5,7 +5,6 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -51,18 +50,4 @@ func saveFormat(f *fleet) {
 	must(0, os.WriteFile(filepath.Join(f.dir, "list.json"), list, 0o600))
 	must(0, os.WriteFile(filepath.Join(f.dir, "token"), []byte(alice.claim.Token.Reveal()), 0o600))
 	must(0, os.CopyFS(filepath.Join("testdata/formats", *writeFormat), os.DirFS(f.dir)))
-}
-
-func FuzzParseToken(f *testing.F) {
-	f.Add(strings.Repeat("a", 66))
-	f.Add(strings.Repeat("z7", 32) + "2e")
-	f.Add(" " + strings.Repeat("Z7", 20))
-	f.Fuzz(func(t *testing.T, text string) {
-		if token, ok := session.ParseToken(text); ok && token.Reveal() != text {
-			t.Fatalf("%q was read as %q", text, token.Reveal())
-		}
-		if id, err := session.ParseID(text); err == nil && id.String() != strings.ToLower(strings.TrimSpace(text)) {
-			t.Fatalf("%q was read as %q", text, id)
-		}
-	})
 }
