@@ -35,7 +35,6 @@ type exchange struct {
 	cookies   []string
 	clientIP  string
 	origin    jar.Origin
-	path      string // as this handler got it, after any rewrite
 	https     bool
 	context   fetchContext
 	method    string
@@ -94,10 +93,6 @@ func newExchange(s *site, w http.ResponseWriter, r *http.Request, vars map[strin
 	original := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request)
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
 	e.origin = jar.Origin{Host: host, Path: cmp.Or(original.URL.EscapedPath(), "/"), Secure: e.https || isLoopback(host)}
-
-	if s.source.is(FromPage) {
-		e.path = r.URL.EscapedPath()
-	}
 
 	tenant := s.Tenant
 	if tenant != "" {

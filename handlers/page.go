@@ -55,8 +55,8 @@ func (e *exchange) pageURL(j jar.Jar) *url.URL {
 	if e.source.marker != nil {
 		prefix = strings.TrimSuffix(strings.TrimSuffix(newest(j, e.source.marker).Path, e.source.markerPath), "/")
 	}
-	if stripped, ok := strings.CutSuffix(e.origin.Path, e.path); ok && prefix == "" && !strings.HasPrefix(page.Path, stripped+"/") {
-		prefix = stripped // by handle_path
+	if stripped := e.repl.ReplaceAll(e.prefix, ""); prefix == "" && !strings.HasPrefix(page.Path, stripped+"/") {
+		prefix = stripped
 	}
 	if prefixed, err := url.ParseRequestURI(prefix + e.source.Path); err == nil {
 		return prefixed

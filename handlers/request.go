@@ -91,7 +91,7 @@ var pathSessionID = regexp.MustCompile(`(?i);jsessionid=[^/;?]*`)
 // dropForgeries removes the other ways in which a client could speak for the session.
 func (e *exchange) dropForgeries() {
 	r := e.r
-	if strings.Contains(r.URL.Path, ";") && pathSessionID.MatchString(r.URL.Path) {
+	if strings.Contains(r.URL.Path, ";") && pathSessionID.MatchString(r.URL.Path) && e.keeps("JSESSIONID", "jsessionid", nil) {
 		r.URL.Path = pathSessionID.ReplaceAllString(r.URL.Path, "")
 		r.URL.RawPath = pathSessionID.ReplaceAllString(r.URL.RawPath, "")
 		r.RequestURI = r.URL.RequestURI()

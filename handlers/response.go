@@ -107,18 +107,22 @@ func (e *exchange) classify(c *jar.Cookie, j jar.Jar, stored bool) (ours bool) {
 	if c.Mode = mode; !known {
 		c.Mode = e.guess(c, folded)
 	}
+	blind := e.source == nil || e.source.is(FromValue) // to the app's own logins
 	switch {
 	case rule != nil && len(rule.pattern) == 1:
 		c.Rank = jar.Login
-	case e.change.Decisive && e.source == nil:
+	case e.change.Decisive && blind:
 		c.Rank = jar.Likely
 	}
 	if rule == nil && stored && c.Mode != jar.Pass {
 		rank := c.Rank
 		if known && j.Find(c) == nil {
-			rank = jar.Likely // a second session has it, so it is no one-off
+			rank++ // a second session has it, so it is no one-off
 		}
 		e.names.Learn(folded, c.Mode, rank)
+	}
+	if blind && j.Empty() {
+		c.Rank = max(c.Rank, jar.Likely) // many apps log in the first cookie that they set
 	}
 	return false
 }
@@ -219,7 +223,7 @@ func clearsCookies(lines []string) bool {
 // cache would no longer see that it is one user's.
 func keepFromSharedCaches(header http.Header) {
 	directives := withoutOptions(header["Cache-Control"], func(d string) bool {
-		return d == "public" || d == "private" || strings.HasPrefix(d, "s-maxage")
+		return d == "public" || strings.HasPrefix(d, "private") || strings.HasPrefix(d, "s-maxage")
 	})
 	header["Cache-Control"] = []string{strings.Join(append([]string{"private"}, directives...), ", ")}
 	for name := range header {

@@ -1,10 +1,12 @@
 package handlers
 
 import (
+	"path"
 	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/rewrite"
 
 	"github.com/caddysessions/caddy-sessions/session"
 )
@@ -15,6 +17,7 @@ type site struct {
 	manager *session.Manager
 	names   *session.Names
 	tally   *session.Tally // nil if there is no source
+	prefix  string         // of the paths that handle_path sends here
 }
 
 func (h *Handler) openSite() (*site, error) {
@@ -24,6 +27,7 @@ func (h *Handler) openSite() (*site, error) {
 	}
 	aliases := h.aliases()
 	s := &site{Handler: h, manager: manager, names: manager.Names(aliases)}
+	s.prefix, _ = h.locate(h.server.Routes...)
 	if h.source != nil {
 		s.tally = manager.Tally("`user " + h.source.From + "` of " + aliases[0])
 	}
@@ -41,7 +45,7 @@ func (h *Handler) aliases() []string {
 	}
 	var hosts []string
 	for _, route := range h.server.Routes {
-		if !h.isIn(route) {
+		if _, found := h.locate(route); !found {
 			continue
 		}
 		for _, matcher := range slices.Concat(route.MatcherSets...) {
@@ -57,12 +61,28 @@ func (h *Handler) aliases() []string {
 	return hosts
 }
 
-func (h *Handler) isIn(route caddyhttp.Route) bool {
-	return slices.ContainsFunc(route.Handlers, func(handler caddyhttp.MiddlewareHandler) bool {
-		if sub, ok := handler.(*caddyhttp.Subroute); ok {
-			return slices.ContainsFunc(sub.Routes, h.isIn)
+// locate finds the handler among routes, and returns what the handle_path
+// blocks around it strip from a request's path.
+func (h *Handler) locate(routes ...caddyhttp.Route) (stripped string, found bool) {
+	for _, route := range routes {
+		prefix := stripped
+		for _, handler := range route.Handlers {
+			switch handler := handler.(type) {
+			case *Handler:
+				if handler == h {
+					return prefix, true
+				}
+			case *rewrite.Rewrite:
+				prefix = strings.TrimSuffix(path.Join("/", prefix, handler.StripPathPrefix), "/")
+			case *caddyhttp.Subroute:
+				if inner, ok := h.locate(handler.Routes...); ok {
+					return prefix + inner, true
+				}
+			}
 		}
-		other, _ := handler.(*Handler)
-		return other == h
-	})
+		if len(route.MatcherSets) == 0 {
+			stripped = prefix
+		}
+	}
+	return "", false
 }

@@ -99,8 +99,9 @@ type keyring struct {
 func (k *keyring) receive(suffix, value string) {
 	switch suffix {
 	case "":
-		if !k.hasToken {
-			k.claim.Token, k.hasToken = session.ParseToken(value)
+		// The newest comes last: a browser has two after cookie_domain is changed.
+		if token, ok := session.ParseToken(value); ok {
+			k.claim.Token, k.hasToken = token, true
 		}
 	case versionSuffix:
 		k.version, _ = strconv.ParseUint(value, 36, 64) // junk is no version of this session

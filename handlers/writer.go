@@ -15,8 +15,11 @@ var errRevoked = errors.New("the session was revoked during the request")
 
 // Header implements http.ResponseWriter.
 func (e *exchange) Header() http.Header {
-	if e.hold != nil {
+	switch {
+	case e.hold != nil:
 		return e.hold.header
+	case e.failure != nil:
+		return http.Header{} // the app's trailers must not end up in our answer
 	}
 	return e.ResponseWriter.Header()
 }
@@ -132,7 +135,9 @@ func (e *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 
 // cancellable returns the request for the next handler: one that Cut can cancel.
 func (e *exchange) cancellable() *http.Request {
-	if e.visit.Session() == nil {
+	// If the response starts a session, Cut ends it by its connection or its
+	// stream. Only HTTP/3 does not then cancel the request.
+	if e.visit.Session() == nil && e.r.ProtoMajor < 3 {
 		return e.r
 	}
 	// The proxy would count any other cause as the upstream's failure.

@@ -67,7 +67,7 @@ func (v *Visit) Commit(c Change) error {
 	}
 	switch {
 	case c.Verdict == Answered && c.User == "" && user != "":
-		return v.Logout()
+		return v.lose(v.disown(c))
 	case c.Verdict == Answered && c.User != user:
 		return v.lose(v.succeed(c))
 	case v.late:
@@ -78,6 +78,40 @@ func (v *Visit) Commit(c Change) error {
 		return v.lose(v.succeed(c))
 	}
 	return v.lose(v.store(c))
+}
+
+// disown ends a session whose user the app says is gone, unless the app may
+// only have been shown a cookie that it retired when the user logged in again.
+func (v *Visit) disown(c Change) error {
+	s, err := v.m.load(v.Session().ID)
+	if err != nil {
+		return v.Logout()
+	}
+	switch view := s.view(v.key, 0); {
+	case view == nil, view.until != 0 && view.until-handover <= v.Began():
+		return errGone // the browser had moved on to a newer token
+	case !s.superseded(v.key), loginEffect(view.cookies, c.Cookies, v.m.Now()) != 0:
+		return v.Logout()
+	}
+	c.Verdict = Unasked
+	return v.store(c)
+}
+
+// loginEffect reports whether cookies replace or delete those that a login set.
+func loginEffect(j jar.Jar, cookies []jar.Cookie, now int64) jar.Effect {
+	return j.Without(func(c jar.Cookie) bool { return c.Rank != jar.Login }).Effect(cookies, now, 0) & (jar.Replaced | jar.Deleted)
+}
+
+// rotates reports whether a change to the jar calls for a new token. An app
+// shuts out a stolen cookie by replacing it, so a stolen token must not follow.
+func (v *Visit) rotates(j jar.Jar, c Change, effect jar.Effect, now int64) bool {
+	switch {
+	case !c.Decisive, v.Policy.Authenticated:
+		return false
+	case !v.Policy.Sourced:
+		return effect&(jar.Added|jar.Replaced) != 0
+	}
+	return v.Session().User != "" && loginEffect(j, c.Cookies, now)&jar.Replaced != 0
 }
 
 // Logout ends the visit's session, without cutting the visit itself.
@@ -109,7 +143,6 @@ func (v *Visit) Admissible(user string) error {
 // store applies a change to the visit's session.
 func (v *Visit) store(c Change) error {
 	now, key, began := v.m.Now(), v.key, v.Began()
-	rotates := c.Decisive && !v.Policy.Sourced
 	var next *Token
 	var beside, emptied bool
 	apply := func(s *State) change {
@@ -133,7 +166,7 @@ func (v *Visit) store(c Change) error {
 			s.Asked = now
 		}
 		transient := s.Transient()
-		if beside = s.superseded(key); rotates && effect&(jar.Added|jar.Replaced) != 0 {
+		if beside = s.superseded(key); v.rotates(view.cookies, c, effect, now) {
 			next = new(newToken(v.token.ID))
 			s.branch(key, next.digest(), c.Cookies, now)
 		} else {

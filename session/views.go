@@ -8,9 +8,9 @@ import (
 
 // A view is a token, and the cookies that it opens.
 //
-// A session with a user source has one view, since a login starts a new
-// session. With no source any form post may be the login, so its cookies go to
-// a new view, whose token only that response carries. A browser thus gets a
+// A new user starts a new session, but other logins stay within one: the same
+// user's, and with no source any form post may be one. Their cookies go to a
+// new view, whose token only that response carries. A browser thus gets the
 // change if, and only if, it got the response, as it would from the app alone.
 type view struct {
 	key, parent digest

@@ -13,6 +13,11 @@ const watchInterval = 160 * time.Millisecond
 func (v *Visit) bind(s *Session) {
 	v.session.Store(s)
 	v.successor.Store(nil)
+	if v.shard != nil {
+		// What the watcher found was about the last session.
+		v.following.Store(nil)
+		v.lost.Store(false)
+	}
 	if s == nil || v.shard != nil {
 		return
 	}
@@ -79,7 +84,9 @@ func (m *Manager) watch() {
 		}
 		switch {
 		case m.ledger.denies(s) && !s.unconfirmed():
-			v.Request.Cut(m.ledger.revokes(s))
+			if v.watched() != nil { // else this request is the logout
+				v.Request.Cut(m.ledger.revokes(s))
+			}
 		case cutOff, v.lost.Load():
 			v.Request.Cut(false)
 		case v.following.Load() != nil, v.suspect.Load(), v.epoch.Load() != epoch, !v.keepAlive(s, now):
