@@ -14,10 +14,12 @@ const (
 	readSize      = 100 // entries in one read
 	factsPerEntry = 500
 
-	// One node of each set of secrets says hello this often. A node that
-	// others cannot read counts as running for strangerMemory after that.
+	// One node of each set of secrets says hello this often, and in its next
+	// round after meeting a stranger: a node that it cannot read, or that cannot read it.
+	// Strangers thus keep each other talking, and one that has been silent for
+	// strangerMemory has gone.
 	helloInterval  = 4_000
-	strangerMemory = 10_000
+	strangerMemory = 3_000
 
 	// The log is trimmed up to the last checkpoint but one. A checkpoint is due
 	// when the log has outgrown the facts, but not so soon after the last that
@@ -168,8 +170,9 @@ func (f *feed) receive(e Entry, logged map[factKey]int64) {
 	switch {
 	case n.hello == keys.fingerprints():
 		t.helloAt = e.At
-	case n.hello != "" && !strings.Contains(n.hello, keys[0].fingerprint):
-		f.meetStranger(e.At) // it cannot read this node
+	case n.hello != "" && logged == nil && !strings.Contains(n.hello, keys[0].fingerprint):
+		// It cannot read this node. An earlier hello may be from before its reload.
+		f.meetStranger(e.At)
 	}
 	if n.checkpoint || t.last.Data == nil {
 		t.checkpoint, t.growth, t.facts = Entry{Position: e.Position, At: e.At}, 0, 0
@@ -187,9 +190,16 @@ func (f *feed) receive(e Entry, logged map[factKey]int64) {
 	f.m.apply(&n)
 }
 
+// meetStranger answers an entry of that time, unless its node would have said
+// hello again by now.
 func (f *feed) meetStranger(at int64) {
-	was := f.split()
-	if f.strangerAt.Store(max(at, f.strangerAt.Load())); f.split() && !was {
+	now, was := f.m.Now(), f.split()
+	if now > at+2*helloInterval {
+		return
+	}
+	f.strangerAt.Store(now)
+	f.tail.helloAt = 0 // not hurried, or strangers would answer each other without a pause
+	if f.split() && !was {
 		f.m.log().Error("revocations will fail", zap.Error(ErrSecretsDiffer))
 	}
 }

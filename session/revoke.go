@@ -190,6 +190,9 @@ func (m *Manager) outwait(a announcement) error {
 		m.sleep(3 * time.Millisecond) // so that the next login is dated after the facts
 		return nil
 	}
+	// Three rounds outlast strangerMemory, so a node with another secret that
+	// has just been stopped or corrected does not fail the call.
+	var doubt error
 	for range 3 {
 		// The margin lets a node that is cut off close its streams.
 		m.sleep(lease + watchInterval*3/2 - time.Since(a.at))
@@ -198,13 +201,15 @@ func (m *Manager) outwait(a announcement) error {
 		case err != nil:
 			return err
 		case m.feed.split():
-			return fmt.Errorf("%w: %w", ErrUnavailable, ErrSecretsDiffer)
-		case again.gaps == a.gaps:
+			doubt = ErrSecretsDiffer
+		case again.gaps != a.gaps: // the log lost them, and has had them restored
+			doubt = errors.New("the store keeps losing recent writes")
+		default:
 			return nil
 		}
-		a = again // the log lost them, and has had them restored
+		a = again
 	}
-	return fmt.Errorf("%w: the store keeps losing recent writes", ErrUnavailable)
+	return fmt.Errorf("%w: %w", ErrUnavailable, doubt)
 }
 
 // purge deletes the sessions that a fact covers, and passes each to removed,
