@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -16,11 +18,13 @@ import (
 const recovery = 2 * time.Second
 
 // wantServiceSoon checks that the fleet recovers, when Redis has just become
-// writable. Ended sessions are not cached, so asking for some reaches their shards.
-func (f *fleet) wantServiceSoon(ended ...*client) {
+// writable. Service is back once the other checks pass too.
+func (f *fleet) wantServiceSoon(checks ...func() error) {
 	f.t.Helper()
 	writable := time.Now()
-	eventually(f.t, func() error { return cmp.Or(f.out(ended...), f.serving()) })
+	for _, check := range append(checks, f.serving) {
+		eventually(f.t, check)
+	}
 	took := time.Since(writable).Round(time.Millisecond)
 	if f.t.Logf("every node served %v after Redis was writable", took); took > recovery {
 		f.t.Errorf("that is more than %v", recovery)
@@ -108,6 +112,10 @@ func TestSentinelMasterFails(t *testing.T) {
 			master.strandReplicas(2)
 			defer h.end()()
 
+			// A host that fails takes a sentinel with it: here one that a node listens to.
+			fail(f.store.sentinels[slices.IndexFunc(f.store.sentinels, func(s *server) bool {
+				return strings.Contains(s.Client.ClientList(t.Context()).Val(), "cmd=subscribe user=caddy-discovery")
+			})])
 			fail(master)
 			wantRevokeRefused(t, f.nodes[0], "nobody")
 			awaitPromotion(t, f.store.servers[1:]...)
@@ -115,6 +123,24 @@ func TestSentinelMasterFails(t *testing.T) {
 			h.check()
 		})
 	}
+}
+
+func TestSentinelsAreNeededOnlyToFindTheMaster(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, startSentinel(t, setup{}), 2, config{})
+	f.health("ok")
+
+	stranger := *f.store
+	stranger.options = strings.Replace(stranger.options, "change-me-discovery", "not-the-password", 1)
+	refused := startFleet(t, &stranger, 1, impatient)
+	refused.health("down")
+	must(t, equal("the cause is given", strings.Contains(fmt.Sprint(refused.nodes[0].Admin.Health().Findings), "sentinel"), true))
+
+	failures["frozen"](f.store.sentinels[0])
+	f.store.sentinels[1].Kill()
+	f.store.sentinels[2].Kill()
+	f.store.servers[0].do("client", "kill", "user", "caddy")
+	f.exercise()
 }
 
 // The old master goes on taking writes for a while, and they are lost.
@@ -144,10 +170,14 @@ func TestSentinelPlannedFailover(t *testing.T) {
 	time.Sleep(1500 * time.Millisecond) // so that revokes are at every stage
 	f.store.sentinels[0].do("sentinel", "failover", "sessions")
 	awaitPromotion(t, f.store.servers[1:]...)
-	f.wantServiceSoon()
+	old := f.store.servers[0]
+	f.wantServiceSoon(func() error {
+		before := old.Calls()["set"]
+		return cmp.Or(f.serving(), equal("logins that went to the old master", old.Calls()["set"]-before, 0))
+	})
 	wg.Wait()
 	eventually(t, func() error {
-		return equal("the old master's role", f.store.servers[0].Info("replication")["role"], "slave")
+		return equal("the old master's role", old.Info("replication")["role"], "slave")
 	})
 
 	f.add(f.store, config{})
@@ -184,7 +214,8 @@ func TestClusterShardFails(t *testing.T) {
 
 				fail(master)
 				awaitPromotion(t, replica)
-				f.wantServiceSoon(h.revoked...)
+				// Ended sessions are not cached, so asking for them reaches every shard.
+				f.wantServiceSoon(func() error { return f.out(h.revoked...) })
 				h.check()
 			})
 		}

@@ -101,6 +101,8 @@ func TestStartWhileRedisIsDown(t *testing.T) {
 }
 
 // A server that hangs up on every connection shows how often a node tries again.
+// The log is polled three times a second and health makes three calls a second;
+// with one retry each, that is twelve connections.
 func TestReconnectionBacksOff(t *testing.T) {
 	t.Parallel()
 	listener, err := net.Listen("tcp", harness.Addr(harness.FreePort(t)))

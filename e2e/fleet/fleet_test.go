@@ -16,12 +16,13 @@ import (
 
 // A config is what a test changes in a node's Caddyfile.
 type config struct {
-	secret  string // default: harness.Secret
-	redis   string // lines of the `redis` block
-	user    string // default: header X-User
-	session string // lines of the `session` block
-	site    string // other directives
-	events  bool   // log each event
+	secret   string // default: harness.Secret
+	sessions string // other lines of the `sessions` block
+	redis    string // lines of the `redis` block
+	user     string // default: header X-User
+	session  string // lines of the `session` block
+	site     string // other directives
+	events   bool   // log each event
 }
 
 // A fleet is the nodes in front of one app.
@@ -61,6 +62,7 @@ func (f *fleet) caddyfile(st *store, c config) string {
 				%s
 			}
 			secret %s
+			%s
 		}
 	}
 	http:// {
@@ -70,7 +72,7 @@ func (f *fleet) caddyfile(st *store, c config) string {
 			%s
 		}
 		reverse_proxy %s
-	}`, log, st.target, st.options+c.redis, cmp.Or(c.secret, harness.Secret), c.site, cmp.Or(c.user, "header X-User"), c.session, f.app)
+	}`, log, st.target, st.options+c.redis, cmp.Or(c.secret, harness.Secret), c.sessions, c.site, cmp.Or(c.user, "header X-User"), c.session, f.app)
 }
 
 // node spreads numbered requests over the nodes.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/caddysessions/caddy-sessions/e2e/harness"
 )
@@ -16,6 +17,8 @@ import (
 // sent over it vanishes, as in a partition.
 type link struct {
 	cut atomic.Bool
+	// slow delays all that is sent, as distance would.
+	slow atomic.Bool
 	// ports puts the link's ports in place of the servers' in what sentinels and
 	// cluster nodes answer, so that the node cannot find a way around.
 	ports *strings.Replacer
@@ -67,6 +70,9 @@ func (l *link) carry(to io.WriteCloser, from io.Reader, rewrite *strings.Replace
 		n, err := from.Read(buf)
 		if err != nil {
 			return
+		}
+		if l.slow.Load() {
+			time.Sleep(10 * time.Millisecond)
 		}
 		// A connection that has lost bytes is of no more use.
 		if lost = lost || l.cut.Load(); !lost {

@@ -19,7 +19,10 @@ import (
 	"github.com/caddysessions/caddy-sessions/e2e/harness"
 )
 
-var full = flag.Bool("full", false, "run the load tests at full size")
+var (
+	full       = flag.Bool("full", false, "run the load tests at full size")
+	serverName = flag.String("server", "redis7", "the program for tests that do not choose one: redis7, redis8 or valkey")
+)
 
 // patience bounds the waits whose length is not what a test is about.
 const patience = time.Minute

@@ -77,17 +77,26 @@ func TestLoadManySessions(t *testing.T) {
 
 	master.do("config", "set", "slowlog-log-slower-than", 200, "slowlog-max-len", 100_000)
 	master.do("slowlog", "reset")
+	scans := master.Calls()["zscan"]
+	wantPages := func(what string) {
+		before := scans
+		if scans = master.Calls()["zscan"]; (scans-before)*1200 < sessions {
+			t.Errorf("%s read %d sessions in only %d pages", what, sessions, scans-before)
+		}
+	}
 	for _, query := range []string{"limit=97", "limit=10000", "limit=1000&tenant=127.0.0.1"} {
 		listed, ids := admin.List(query), map[string]bool{}
 		for _, s := range listed {
 			ids[s.ID] = true
 		}
 		must(t, cmp.Or(equal(query+": entries", len(listed), sessions), equal(query+": sessions", len(ids), sessions)))
+		wantPages(query)
 	}
 	must(t, equal("sessions counted", admin.Health().Sessions, sessions))
 	start := time.Now()
 	must(t, equal("sessions revoked", admin.Revoke("tenant=127.0.0.1"), sessions))
 	t.Logf("revoking them all took %v", time.Since(start).Round(time.Millisecond))
+	wantPages("the revoke")
 
 	slow, err := master.Client.SlowLogGet(t.Context(), -1).Result()
 	must(t, err)

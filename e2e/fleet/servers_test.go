@@ -53,6 +53,8 @@ func example(t *testing.T, name string) string {
 // launch starts a server, and fails the test if its ACL ever refuses a command or a key.
 func launch(t *testing.T, opts harness.RedisOptions) *server {
 	t.Helper()
+	opts.Program = cmp.Or(opts.Program, programs[*serverName])
+	must(t, equal("-server names a program", opts.Program != "", true))
 	opts.Client = redis.Options{Username: "admin", Password: "change-me-admin", DialerRetries: 1}
 	s := &server{harness.StartRedis(t, opts), t}
 	t.Cleanup(func() {

@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -10,7 +9,6 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -97,14 +95,12 @@ func (o *Options) Identity() string {
 func (s *Store) connect(o *Options) error {
 	common := redis.UniversalOptions{
 		Addrs:            o.Addresses,
-		MasterName:       o.MasterName,
 		Username:         o.Username,
 		Password:         o.Password,
-		SentinelUsername: o.SentinelUsername,
-		SentinelPassword: o.SentinelPassword,
 		DB:               o.DB,
 		TLSConfig:        o.TLS,
 		PoolSize:         o.PoolSize,
+		PipelinePoolSize: -1, // a second pool, which pool_size would not bound
 
 		// Without this, go-redis ignores deadlines.
 		ContextTimeoutEnabled: true,
@@ -124,15 +120,10 @@ func (s *Store) connect(o *Options) error {
 	switch s.kind {
 	case kindCluster:
 		s.cluster = redis.NewClusterClient(common.Cluster())
+		s.cluster.OnNewNode(func(node *redis.Client) { node.AddHook(briefDiscovery{limit: o.Timeout / 2}) })
 		s.client = s.cluster
 	case kindSentinel:
-		s.client, s.masterName = redis.NewFailoverClient(common.Failover()), o.MasterName
-		s.client.AddHook(&s.dialled)
-		for _, address := range o.Addresses {
-			opts := common.Simple()
-			opts.Addr, opts.DB, opts.Username, opts.Password = address, 0, o.SentinelUsername, o.SentinelPassword
-			s.sentinels = append(s.sentinels, redis.NewSentinelClient(opts))
-		}
+		s.watch = newWatch(o, &common)
 	default:
 		given, err := parseURL(o.URL)
 		if err != nil {
@@ -148,35 +139,13 @@ func (s *Store) connect(o *Options) error {
 	return nil
 }
 
-// Steady implements session.Store. During a Sentinel failover the old master
-// goes on taking writes, which are then lost.
-func (s *Store) Steady(ctx context.Context) error {
-	// A sentinel that does not answer is not directing any node either.
-	ctx, cancel := context.WithTimeout(ctx, s.timeout/4)
-	defer cancel()
-	masters := make([]map[string]string, len(s.sentinels))
-	var wg sync.WaitGroup
-	for i, sentinel := range s.sentinels {
-		wg.Go(func() { masters[i] = sentinel.Master(ctx, s.masterName).Val() })
-	}
-	wg.Wait()
-	masters = slices.DeleteFunc(masters, func(m map[string]string) bool { return len(m) == 0 })
-	for _, m := range masters {
-		if strings.Contains(m["flags"], "failover_in_progress") || m["ip"] != masters[0]["ip"] || m["port"] != masters[0]["port"] {
-			return errors.New("a Sentinel failover is under way; try again in a few seconds")
-		}
-	}
-	return nil
-}
-
 // Kind implements session.Store.
 func (s *Store) Kind() string { return s.kind }
 
 // Close implements session.Store.
 func (s *Store) Close() error {
-	err := s.client.Close()
-	for _, sentinel := range s.sentinels {
-		err = errors.Join(err, sentinel.Close())
+	if s.watch != nil {
+		return s.watch.close()
 	}
-	return err
+	return s.client.Close()
 }

@@ -20,7 +20,7 @@ func (s *Store) Append(ctx context.Context, entries [][]byte, trim string, ttl t
 		args = append(args, e)
 	}
 	cmd := appendScript.cmd(ctx, []string{s.logKey}, args...)
-	if err := s.doAll(ctx, cmd); err != nil {
+	if err := s.do(ctx, s.logKey, cmd); err != nil {
 		return "", err
 	}
 	return cmd.Text()
@@ -29,7 +29,7 @@ func (s *Store) Append(ctx context.Context, entries [][]byte, trim string, ttl t
 // Read implements session.Store. Renewing the TTL is a write, which a replica refuses.
 func (s *Store) Read(ctx context.Context, from string, n int, ttl time.Duration) ([]session.Entry, error) {
 	cmd := redis.NewXMessageSliceCmd(ctx, "xrange", s.logKey, cmp.Or(from, "-"), "+", "count", n)
-	if err := s.doAll(ctx, redis.NewIntCmd(ctx, "pexpire", s.logKey, ttl.Milliseconds(), "gt"), cmd); err != nil {
+	if err := s.do(ctx, s.logKey, redis.NewIntCmd(ctx, "pexpire", s.logKey, ttl.Milliseconds(), "gt"), cmd); err != nil {
 		return nil, err
 	}
 	entries := make([]session.Entry, len(cmd.Val()))
@@ -48,7 +48,7 @@ func (s *Store) Read(ctx context.Context, from string, n int, ttl time.Duration)
 // Time implements session.Store.
 func (s *Store) Time(ctx context.Context) (int64, error) {
 	cmd := timeScript.cmd(ctx, []string{s.logKey})
-	if err := s.doAll(ctx, cmd); err != nil {
+	if err := s.do(ctx, s.logKey, cmd); err != nil {
 		return 0, err
 	}
 	parts, err := cmd.Int64Slice()

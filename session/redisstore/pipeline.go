@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -21,9 +22,12 @@ func (s *Store) do(ctx context.Context, key string, cmds ...redis.Cmder) error {
 		if shard, err = s.cluster.MasterForKey(ctx, key); err != nil {
 			return err
 		}
+		var done func()
+		ctx, done = s.whileMaster(ctx, key, shard)
+		defer done()
 	}
 	if err := s.pipelines.Do(ctx, shard, cmds); err != nil {
-		return err
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	return firstError(cmds)
 }
@@ -64,17 +68,24 @@ func (s *Store) pipeline(ctx context.Context, cmds []redis.Cmder) error {
 }
 
 func (s *Store) send(ctx context.Context, cmds []redis.Cmder) error {
-	pipe := s.client.Pipeline()
+	if s.watch != nil {
+		return s.watch.send(ctx, cmds)
+	}
+	err := send(ctx, s.client, cmds)
+	if s.cluster != nil && firstError(cmds) != nil {
+		// With short deadlines, go-redis would stay on a dead master for a minute.
+		s.cluster.ReloadState(ctx)
+	}
+	return err
+}
+
+func send(ctx context.Context, client redis.UniversalClient, cmds []redis.Cmder) error {
+	pipe := client.Pipeline()
 	if err := pipe.BatchProcess(ctx, cmds...); err != nil {
 		return err
 	}
 	_, err := pipe.Exec(ctx)
-	failed := firstError(cmds)
-	if s.cluster != nil && failed != nil {
-		// With short deadlines, go-redis would stay on a dead master for a minute.
-		s.cluster.ReloadState(ctx)
-	}
-	if failed != nil || errors.Is(err, redis.Nil) {
+	if firstError(cmds) != nil || errors.Is(err, redis.Nil) {
 		return nil
 	}
 	return err // a refused login leaves the commands looking like empty answers

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
 	"slices"
 	"strconv"
 	"sync"
@@ -59,6 +58,13 @@ func (e *examination) briefly(ctx context.Context) (context.Context, context.Can
 }
 
 func (e *examination) clients(ctx context.Context) (masters, replicas []*redis.Client, err error) {
+	if e.watch != nil {
+		m, err := e.watch.current(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		return []*redis.Client{m.Client}, nil, nil
+	}
 	if e.cluster == nil {
 		return []*redis.Client{e.client.(*redis.Client)}, nil, nil
 	}
@@ -106,9 +112,6 @@ func (e *examination) master(ctx context.Context, c *redis.Client) {
 		if err := e.tryWrite(ctx, c); err != nil {
 			server.Error = err.Error()
 		}
-	}
-	if e.kind == kindSentinel {
-		server.Address = e.dialled.address(e.masterName)
 	}
 	e.add(server)
 
@@ -172,29 +175,4 @@ func (e *examination) tryWrite(ctx context.Context, c *redis.Client) error {
 		break
 	}
 	return nil
-}
-
-// lastDial is a hook that learns which server the sentinels chose, which the
-// client keeps to itself.
-type lastDial struct{ remote atomic.Value }
-
-func (d *lastDial) address(fallback string) string {
-	address, _ := d.remote.Load().(string)
-	return cmp.Or(address, fallback)
-}
-
-func (d *lastDial) DialHook(next redis.DialHook) redis.DialHook {
-	return func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := next(ctx, network, address)
-		if err == nil {
-			d.remote.Store(conn.RemoteAddr().String())
-		}
-		return conn, err
-	}
-}
-
-func (*lastDial) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
-
-func (*lastDial) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
 }

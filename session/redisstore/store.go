@@ -24,14 +24,12 @@ import (
 
 // Store is a session.Store in Redis.
 type Store struct {
-	client     redis.UniversalClient
-	cluster    *redis.ClusterClient // client, if it is one
-	sentinels  []*redis.SentinelClient
-	masterName string
-	dialled    lastDial
-	kind       string
-	timeout    time.Duration
-	pipelines  batch.Group[*redis.Client, []redis.Cmder]
+	client    redis.UniversalClient // nil with Sentinel
+	cluster   *redis.ClusterClient  // client, if it is one
+	watch     *watch                // only with Sentinel
+	kind      string
+	timeout   time.Duration
+	pipelines batch.Group[*redis.Client, []redis.Cmder]
 
 	prefix                      string
 	expiryKey, queueKey, logKey string
