@@ -35,6 +35,7 @@ const (
 	// These are how long an incident stays a finding, in milliseconds.
 	unreadableMemory = 60_000
 	gapMemory        = 300_000
+	gapAlarm         = 10_000 // the part of gapMemory for which it is a warning
 )
 
 type findings []Finding
@@ -218,7 +219,11 @@ func (m *Manager) judgeNode(f *findings) {
 		f.add("wrong_secret", Warning, wrongSecret)
 	}
 	if at := m.feed.gapAt.Load(); now < at+gapMemory {
-		f.add("data_lost", Advice, "The store lost recent data %s, so some users may have been logged out; revocations and blocks "+
+		severity := Advice
+		if now < at+gapAlarm {
+			severity = Warning
+		}
+		f.add("data_lost", severity, "The store lost recent data %s, so some users may have been logged out; revocations and blocks "+
 			"were restored. Look for a restart, failover, flush or eviction in its log.", Relative(utc(at), utc(now)))
 	}
 
