@@ -11,7 +11,7 @@ command -v micromamba >/dev/null || {
 	exit 1
 }
 
-apt_install redis-server redis-sentinel faketime chromium prometheus
+apt_install redis-server redis-sentinel faketime chromium prometheus wrk
 conda_install redis-server redis-server=8
 conda_install valkey-server valkey-server
 for script in "$scripts"/*.sh; do
