@@ -27,7 +27,7 @@ func (h *Handler) openSite() (*site, error) {
 	}
 	aliases := h.aliases()
 	s := &site{Handler: h, manager: manager, names: manager.Names(aliases)}
-	s.prefix, _ = h.locate(h.server.Routes...)
+	s.prefix, _ = h.locate(h.routes(), nil)
 	if h.source != nil {
 		s.tally = manager.Tally("`user " + h.source.From + "` of " + aliases[0])
 	}
@@ -44,8 +44,8 @@ func (h *Handler) aliases() []string {
 		return []string{h.domain}
 	}
 	var hosts []string
-	for _, route := range h.server.Routes {
-		if _, found := h.locate(route); !found {
+	for _, route := range h.routes() {
+		if _, found := h.locate(caddyhttp.RouteList{route}, nil); !found {
 			continue
 		}
 		for _, matcher := range slices.Concat(route.MatcherSets...) {
@@ -61,9 +61,20 @@ func (h *Handler) aliases() []string {
 	return hosts
 }
 
+// routes returns the server's routes, with those of handle_errors.
+func (h *Handler) routes() caddyhttp.RouteList { return withErrors(h.server.Routes, h.server.Errors) }
+
+func withErrors(routes caddyhttp.RouteList, errors *caddyhttp.HTTPErrorConfig) caddyhttp.RouteList {
+	if errors == nil {
+		return routes
+	}
+	return slices.Concat(routes, errors.Routes)
+}
+
 // locate finds the handler among routes, and returns what the handle_path
-// blocks around it strip from a request's path.
-func (h *Handler) locate(routes ...caddyhttp.Route) (stripped string, found bool) {
+// blocks around it strip from a request's path. Invoked has the named routes
+// that led here, since one may invoke itself.
+func (h *Handler) locate(routes caddyhttp.RouteList, invoked []string) (stripped string, found bool) {
 	for _, route := range routes {
 		prefix := stripped
 		for _, handler := range route.Handlers {
@@ -75,8 +86,14 @@ func (h *Handler) locate(routes ...caddyhttp.Route) (stripped string, found bool
 			case *rewrite.Rewrite:
 				prefix = strings.TrimSuffix(path.Join("/", prefix, handler.StripPathPrefix), "/")
 			case *caddyhttp.Subroute:
-				if inner, ok := h.locate(handler.Routes...); ok {
+				if inner, ok := h.locate(withErrors(handler.Routes, handler.Errors), invoked); ok {
 					return prefix + inner, true
+				}
+			case *caddyhttp.Invoke:
+				if named := h.server.NamedRoutes[handler.Name]; named != nil && !slices.Contains(invoked, handler.Name) {
+					if inner, ok := h.locate(caddyhttp.RouteList{*named}, append(invoked, handler.Name)); ok {
+						return prefix + inner, true
+					}
 				}
 			}
 		}
