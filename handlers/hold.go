@@ -1,8 +1,10 @@
 package handlers
 
 import (
+	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -43,6 +45,13 @@ func (e *exchange) startHold() {
 	h.timer = time.AfterFunc(maxHoldTime, func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
+		// Writers panic, as net/http does at a status over 999. On the request's
+		// goroutine that would end the request; here it would end Caddy.
+		defer func() {
+			if v := recover(); v != nil {
+				_ = e.refuse(fmt.Errorf("sending the response: %v", v))
+			}
+		}()
 		h.flushed = true
 		e.release()
 	})
@@ -93,16 +102,9 @@ func (e *exchange) endHold(complete bool) {
 	}
 	declared := withoutOptions(h.header["Trailer"], func(string) bool { return false })
 	maps.DeleteFunc(h.header, func(name string, _ []string) bool {
-		return !strings.HasPrefix(name, http.TrailerPrefix) && !containsFold(declared, name) || name == "Set-Cookie"
+		isTrailer := strings.HasPrefix(name, http.TrailerPrefix) ||
+			slices.ContainsFunc(declared, func(d string) bool { return strings.EqualFold(d, name) })
+		return !isTrailer || name == "Set-Cookie"
 	})
 	maps.Copy(e.ResponseWriter.Header(), h.header)
-}
-
-func containsFold(names []string, name string) bool {
-	for _, n := range names {
-		if strings.EqualFold(n, name) {
-			return true
-		}
-	}
-	return false
 }
