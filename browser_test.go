@@ -21,6 +21,7 @@ import (
 type browser struct {
 	s         *site
 	origin    string
+	version   int // of HTTP
 	transport http.RoundTripper
 	header    http.Header // sent with every request
 
@@ -30,8 +31,21 @@ type browser struct {
 
 func (s *site) browser() *browser { return s.browserOn("http", s.plain, 1) }
 
+var versions = []int{1, 2, 3}
+
+func (s *site) secureBrowser(version int) *browser { return s.browserOn("https", s.secure, version) }
+
+// over returns a copy of the browser that speaks another version of HTTP.
+func (b *browser) over(version int) *browser {
+	other := b.copied()
+	if version != b.version {
+		other.version, other.transport = version, b.s.secureBrowser(version).transport
+	}
+	return other
+}
+
 func (s *site) browserOn(scheme, addr string, version int) *browser {
-	b := &browser{s: s, origin: scheme + "://" + s.host, header: http.Header{}}
+	b := &browser{s: s, origin: scheme + "://" + s.host, version: version, header: http.Header{}}
 	config := &tls.Config{RootCAs: s.roots}
 	if version == 3 {
 		t := &http3.Transport{TLSClientConfig: config, DisableCompression: true}
@@ -65,7 +79,7 @@ func (b *browser) login(user string) *browser {
 
 // copied returns another browser that has this one's cookies.
 func (b *browser) copied() *browser {
-	return &browser{s: b.s, origin: b.origin, transport: b.transport, header: b.header.Clone(), cookies: b.held()}
+	return &browser{s: b.s, origin: b.origin, version: b.version, transport: b.transport, header: b.header.Clone(), cookies: b.held()}
 }
 
 func (b *browser) held() []*http.Cookie {
@@ -124,7 +138,10 @@ func onHost(host string) option       { return func(r *http.Request) { r.Host = 
 var crossSite = sends("Sec-Fetch-Site", "cross-site")
 
 func (b *browser) request(method, target string, options ...option) *http.Request {
-	r := must(http.NewRequestWithContext(b.s.Context(), method, b.origin+target, nil))
+	// A request that hangs must fail its own test, not the whole run.
+	ctx, cancel := context.WithTimeout(b.s.Context(), 2*patience)
+	b.s.Cleanup(cancel)
+	r := must(http.NewRequestWithContext(ctx, method, b.origin+target, nil))
 	r.Header = b.header.Clone()
 	for _, o := range options {
 		o(r)

@@ -8,7 +8,6 @@ import (
 	"encoding/pem"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -29,7 +28,7 @@ import (
 )
 
 // A scenario is one site of a config, and what its visitors do. In its texts,
-// HOST is the site's name, APP its app's address, and DIR a directory for files.
+// HOST is the site's name, and APP its app's address.
 type scenario struct {
 	name string
 	// session has the lines of the session block.
@@ -40,6 +39,8 @@ type scenario struct {
 	// address defaults to HOST and its subdomains, on the port PLAIN. PLAIN
 	// trusts loopback as a proxy; EXPOSED and SECURE do not.
 	address string
+	// outside has blocks that go beside the site's.
+	outside string
 	run     func(*site)
 }
 
@@ -69,14 +70,15 @@ func (sc scenario) withOrWithoutSource() []scenario {
 // play runs the scenarios on each store.
 func play(t *testing.T, scenarios ...[]scenario) {
 	t.Run("embedded", func(t *testing.T) { new(server).play(t, slices.Concat(scenarios...)...) })
-	t.Run("redis", func(t *testing.T) { (&server{redis: miniredis.RunT(t)}).play(t, slices.Concat(scenarios...)...) })
+	t.Run("redis", func(t *testing.T) { (&server{redis: miniredis.RunT(t).Addr()}).play(t, slices.Concat(scenarios...)...) })
 }
 
 // A server is Caddy, running in this process.
 type server struct {
-	redis  *miniredis.Miniredis // nil for the embedded store
-	global string               // more global options
+	redis  string // its address and any options; empty for the embedded store
+	global string // more global options
 
+	config                            []byte
 	dir                               string
 	adminAddr, plain, exposed, secure string
 	roots                             *x509.CertPool
@@ -93,14 +95,8 @@ func (srv *server) play(t *testing.T, scenarios ...scenario) {
 	for i, sc := range scenarios {
 		config += sites[i].block(sc)
 	}
-	if err := caddy.Load(toJSON(t, config), true); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := caddy.Stop(); err != nil {
-			t.Error(err)
-		}
-	})
+	srv.config = toJSON(t, config)
+	load(t, srv.config)
 	var wg sync.WaitGroup
 	for i, sc := range scenarios {
 		wg.Go(func() {
@@ -113,19 +109,29 @@ func (srv *server) play(t *testing.T, scenarios ...scenario) {
 	wg.Wait()
 }
 
+// load runs a config until the test ends.
+func load(t testing.TB, config []byte) {
+	if err := caddy.Load(config, true); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := caddy.Stop(); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
 // prepare returns the global options.
-func (srv *server) prepare(t *testing.T) string {
+func (srv *server) prepare(t testing.TB) string {
 	srv.dir = t.TempDir()
 	t.Setenv("XDG_DATA_HOME", srv.dir)
 	logs.reset()
 	for _, addr := range []*string{&srv.adminAddr, &srv.plain, &srv.exposed, &srv.secure} {
-		l := must(net.Listen("tcp", "127.0.0.1:0"))
-		defer l.Close() //nolint:errcheck // it only finds a free port
-		*addr = l.Addr().String()
+		*addr = freeAddress()
 	}
 	var store string
-	if srv.redis != nil {
-		store = fmt.Sprintf("sessions {\nredis redis://%s\nsecret %s\n}", srv.redis.Addr(), strings.Repeat("s3cr3t-", 6))
+	if srv.redis != "" {
+		store = fmt.Sprintf("sessions {\nredis redis://%s\nsecret %s\n}", srv.redis, strings.Repeat("s3cr3t-", 6))
 	}
 	return fmt.Sprintf(`{
 		admin %s
@@ -165,7 +171,7 @@ func (srv *server) certificate() string {
 	return fmt.Sprintf("tls %q %[1]q\n", file)
 }
 
-func toJSON(t *testing.T, text string) []byte {
+func toJSON(t testing.TB, text string) []byte {
 	t.Helper()
 	config, err := adaptCaddyfile(text)
 	if err != nil {
@@ -186,14 +192,15 @@ type site struct {
 const overTLS = "https://HOST:SECURE"
 
 func (s *site) block(sc scenario) string {
-	routes := strings.ReplaceAll(cmp.Or(sc.routes, "SESSION\nreverse_proxy APP"), "SESSION", "session {\n"+sc.session+"\n}")
+	routes := cmp.Or(sc.routes, "SESSION\nreverse_proxy APP")
 	if sc.address == overTLS {
 		routes = s.certificate() + routes
 	}
+	text := cmp.Or(sc.address, "http://HOST:PLAIN, http://*.HOST:PLAIN") + " {\n" + routes + "\n}\n" + sc.outside + "\n"
 	return strings.NewReplacer(
-		"HOST", s.host, "APP", s.app.Listener.Addr().String(), "DIR", s.dir,
+		"HOST", s.host, "APP", s.app.Listener.Addr().String(),
 		":PLAIN", portOf(s.plain), ":EXPOSED", portOf(s.exposed), ":SECURE", portOf(s.secure),
-	).Replace(cmp.Or(sc.address, "http://HOST:PLAIN, http://*.HOST:PLAIN") + " {\n" + routes + "\n}\n")
+	).Replace(strings.ReplaceAll(text, "SESSION", "session {\n"+sc.session+"\n}"))
 }
 
 func portOf(addr string) string { return addr[strings.LastIndex(addr, ":"):] }
@@ -207,7 +214,7 @@ func (s *site) admin(method, path string, answer any) {
 	if err != nil {
 		s.Fatal(err)
 	}
-	defer res.Body.Close() //nolint:errcheck // it has been read
+	defer res.Body.Close()
 	body := must(io.ReadAll(res.Body))
 	if res.StatusCode != http.StatusOK || json.Unmarshal(body, answer) != nil {
 		s.Fatalf("%s %s: %d %s", method, path, res.StatusCode, body)

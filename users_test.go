@@ -173,6 +173,9 @@ func TestLoggingInAgainChangesTheToken(t *testing.T) {
 }
 
 func TestTokensWithNoSource(t *testing.T) {
+	if forked(t) {
+		return
+	}
 	new(server).play(t,
 		scenario{name: "change with a post or a redirect that changes a cookie", run: func(s *site) {
 			b := s.browser()
