@@ -20,7 +20,7 @@ func FuzzCookieHeader(f *testing.F) {
 		"", ";;=;", "a=1; b=2\nc=3", "caddy_session=TOKEN", "my_key=x; caddy_session=TOKEN; MY.KEY=y",
 		"caddy_session=TOKEN; caddy_session.v=zzzzzzzzzzzz; caddy_session.w=1; caddy_session.kAB=TOKEN",
 		"caddy_session.x=TOKEN; caddy_session.x.r=1\n__Host-caddy_session =TOKEN",
-		`a=1,my_key=x; b="1"learned=x; c=1 PHPSESSID=x`, "my%5Fkey=x; my[key=x; =learned=x; \tlearned\t=x",
+		`a=1,my_key=x; b="1"learned=x; c=1 PHPSESSID=x`, "my%5Fkey=x; my[key=x; my]key=x; =learned=x; \tlearned\t=x",
 		"j={\"k\":\"caf\xe9\"}; bare; \xa0learned=x",
 	} {
 		f.Add(seed)
@@ -49,7 +49,7 @@ func FuzzCookieHeader(f *testing.F) {
 	token := login()
 
 	ours := regexp.MustCompile(`^(__Host-|__Secure-)?caddy_session(\.|$)`)
-	kept := regexp.MustCompile(`(?i)^(my[^\pL0-9]key|learned|PHPSESSID)$`)
+	kept := regexp.MustCompile(`(?i)^(my[^\pL0-9\x00]key|learned|PHPSESSID)$`)
 	smuggled := regexp.MustCompile(`(?i)[,\s"](my[_.]key|learned|PHPSESSID)\s*=`)
 	f.Fuzz(func(t *testing.T, header string) {
 		// An input may have ended the session, by showing a second one.

@@ -195,7 +195,7 @@ func TestEffect(t *testing.T) {
 
 func TestFoldName(t *testing.T) {
 	for name, spellings := range map[string][]string{
-		"wp_auth": {"WP_Auth", "wp.auth", "wp auth", "wp[auth", "wp-auth", "wp%5Fauth", "%77p+auth", "\u00a0wp_auth", "\xa0wp_auth\x85", "wp_auth%00x"},
+		"wp_auth": {"WP_Auth", "wp.auth", "wp auth", "wp[auth", "wp]auth", "wp-auth", "wp%5Fauth", "%77p+auth", "\u00a0wp_auth", "\xa0wp_auth\x85", "wp_auth%00x"},
 		"a[b]":    {"a[b]junk", "a%5Bb%5D"},
 		"token":   {"to\u212Aen"},
 	} {

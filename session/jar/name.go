@@ -15,7 +15,7 @@ func FoldName(name string) string {
 	}
 	// PHP ends a name at a NUL, and after its last array index.
 	name, _, _ = strings.Cut(name, "\x00")
-	for i := strings.IndexByte(name, ']'); i >= 0 && i+1 < len(name); i++ {
+	for i := strings.IndexByte(name, '['); i >= 0 && i+1 < len(name); i++ {
 		if name[i] == ']' && name[i+1] != '[' {
 			name = name[:i+1]
 		}
