@@ -119,7 +119,7 @@ func TestWithOtherDirectives(t *testing.T) {
 	php := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer php.Close()
 	var script atomic.Pointer[app]
-	go fcgi.Serve(php, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { script.Load().ServeMux.ServeHTTP(w, r) })) //nolint:errcheck // it ends with the listener
+	go fcgi.Serve(php, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { script.Load().ServeHTTP(w, r) })) //nolint:errcheck // it ends with the listener
 
 	const broken = "SESSION\nerror /broken 502\nreverse_proxy APP\n"
 	play(t,

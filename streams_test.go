@@ -183,7 +183,7 @@ func TestWebSocketsOverHTTP2(t *testing.T) {
 	new(server).play(t, scenario{name: "end with their session", address: overTLS, session: sources["page"], run: func(s *site) {
 		socket := func(user string) streams {
 			b := s.secureBrowser(2).login(user)
-			// net/http's own transport refuses the header :protocol.
+			//nolint:staticcheck // its successor in net/http refuses the header :protocol
 			b.transport = &http2.Transport{
 				TLSClientConfig: &tls.Config{RootCAs: s.roots},
 				DialTLSContext: func(ctx context.Context, network, _ string, config *tls.Config) (net.Conn, error) {
