@@ -118,6 +118,7 @@ func TestSentinelMasterFails(t *testing.T) {
 			})])
 			fail(master)
 			wantRevokeRefused(t, f.nodes[0], "nobody")
+			must(t, equal("health", f.nodes[0].Admin.Health().Status, "down"))
 			awaitPromotion(t, f.store.servers[1:]...)
 			f.wantServiceSoon()
 			h.check()
@@ -213,6 +214,7 @@ func TestClusterShardFails(t *testing.T) {
 				must(t, equal("the replica has sessions that have ended", len(replica.keys("session:*")) > len(master.keys("session:*")), true))
 
 				fail(master)
+				must(t, equal("health is ok", f.nodes[0].Admin.Health().Status == "ok", false))
 				awaitPromotion(t, replica)
 				// Ended sessions are not cached, so asking for them reaches every shard.
 				f.wantServiceSoon(func() error { return f.out(h.revoked...) })
