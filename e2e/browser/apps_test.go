@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-rod/rod/lib/proto"
+
 	"github.com/caddysessions/caddy-sessions/e2e/apps"
 	"github.com/caddysessions/caddy-sessions/e2e/harness"
 )
@@ -48,7 +50,9 @@ func TestScriptsOfRealApps(t *testing.T) {
 
 	t.Run("WordPress's preferences", func(t *testing.T) {
 		_, b, base := loginTo(t, browser, "wordpress")
-		// The button's script writes a cookie, and PHP reads it on the next page.
+		// In a narrower window, the button changes another setting.
+		must(t, b.page.SetViewport(&proto.EmulationSetDeviceMetricsOverride{Width: 1280, Height: 800}))
+		// Its script writes a cookie, and PHP reads it on the next page.
 		for _, want := range []bool{true, false} {
 			eval[any](b, `() => new Promise(jQuery).then(() => document.getElementById("collapse-button").click())`)
 			b.open(base + "/wp-admin/tools.php")
