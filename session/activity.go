@@ -50,6 +50,16 @@ type use struct {
 	due            int64
 	delay          int64
 	idle, deadline int64
+	dropped        bool // from its shard
+}
+
+// find returns the use that is held for a session, or nil. The shard must be locked.
+func (sh *shard) find(s *Session) *use {
+	// The map is seldom in the processor's cache, so a session keeps what it found there.
+	if s.use == nil || s.use.dropped {
+		s.use = sh.uses[s.ID]
+	}
+	return s.use
 }
 
 func (a *activity) shard(id ID) *shard { return &a.shards[int(id[len(id)-1])%len(a.shards)] }
@@ -59,7 +69,7 @@ func (a *activity) lastSeen(s *Session) int64 {
 	sh := a.shard(s.ID)
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	if u := sh.uses[s.ID]; u != nil {
+	if u := sh.find(s); u != nil {
 		return max(u.at, s.seen)
 	}
 	return s.seen
@@ -73,7 +83,7 @@ func (a *activity) use(s *Session, p *Policy, now int64, passive bool) (expires 
 	sh := a.shard(s.ID)
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	u, seen := sh.uses[s.ID], s.seen
+	u, seen := sh.find(s), s.seen
 	if u != nil {
 		seen = max(seen, u.at)
 	}
@@ -112,7 +122,7 @@ func (m *Manager) flushActivity(all bool) {
 						terms = append(terms, m.term(id, u.at, min(u.at+u.idle, u.deadline)))
 						u.stored, u.due = u.at, u.at+u.delay
 					}
-					if drain || !fresh {
+					if u.dropped = drain || !fresh; u.dropped {
 						delete(sh.uses, id)
 						continue
 					}

@@ -29,7 +29,7 @@ func newCache() *cache {
 // footprint estimates the heap that a cached session takes.
 func (s *Session) footprint() uint32 {
 	const bookkeeping = 160 // the cache's own, for each entry
-	size := unsafe.Sizeof(*s) + uintptr(s.size)
+	size := unsafe.Sizeof(*s) + unsafe.Sizeof(use{}) + uintptr(s.size)
 	for _, v := range s.views {
 		size += unsafe.Sizeof(v) + uintptr(len(v.cookies))*unsafe.Sizeof(jar.Cookie{})
 	}

@@ -27,7 +27,9 @@ const serialSize = 9
 // ErrBadID is returned for text that is not a session's id.
 var ErrBadID = errors.New("a session id is 40 letters and digits")
 
-var idEncoding = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
+const idAlphabet = "abcdefghijklmnopqrstuvwxyz234567"
+
+var idEncoding = base32.NewEncoding(idAlphabet).WithPadding(base32.NoPadding)
 
 // ParseID reads an id as String wrote it, or as a person typed it.
 func ParseID(text string) (ID, error) {
@@ -112,6 +114,14 @@ func (t Token) digest() digest {
 	return digest(sum[:])
 }
 
+// idDigits has each byte's place in the alphabet, or -1.
+var idDigits = func() (digits [256]int8) {
+	for c := range digits {
+		digits[c] = int8(strings.IndexByte(idAlphabet, byte(c)))
+	}
+	return digits
+}()
+
 // decodeText fills dst from text, which must be its one canonical spelling. It
 // stands in for encoding/base32, which skips newlines and ignores spare bits.
 func decodeText(dst []byte, text string) bool {
@@ -120,15 +130,11 @@ func decodeText(dst []byte, text string) bool {
 	}
 	var bits, held uint
 	for _, c := range []byte(text) {
-		switch {
-		case 'a' <= c && c <= 'z':
-			bits = bits<<5 | uint(c-'a')
-		case '2' <= c && c <= '7':
-			bits = bits<<5 | uint(c-'2'+26)
-		default:
+		digit := idDigits[c]
+		if digit < 0 {
 			return false
 		}
-		if held += 5; held >= 8 {
+		if bits, held = bits<<5|uint(digit), held+5; held >= 8 {
 			held -= 8
 			dst[0], dst = byte(bits>>held), dst[1:]
 		}

@@ -18,18 +18,20 @@ import (
 	"github.com/caddysessions/caddy-sessions/session/jar"
 )
 
-// Session is one revision of a session. It is shared between requests, and
-// never modified.
+// Session is one revision of a session. It is shared between requests, so its
+// State is never modified.
 type Session struct {
 	ID ID
-	State
 
-	seen     int64 // the last use that the store knew of when this was read
-	key      *key
-	revision [RevisionSize]byte
-	size     int // of the encoded State
+	seen int64 // the last use that the store knew of when this was read
+	key  *key
+	use  *use // guarded by the session's shard
 	// cleared is the edition of the ledger that last had nothing against it.
 	cleared atomic.Uint64
+
+	State
+	revision [RevisionSize]byte
+	size     int // of the encoded State
 }
 
 // State is the part of a session that is sealed and stored.

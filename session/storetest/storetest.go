@@ -153,7 +153,9 @@ func (s *suite) remove() {
 func (s *suite) replace() {
 	a := id(1, 1, 1)
 	s.add(a, 1)
-	replace := func(note string) string { return string(must(s.store.Replace(s.Context(), a, []byte(note), time.Minute))) }
+	replace := func(note string) string {
+		return string(must(s.store.Replace(s.Context(), a, []byte(note), time.Minute)))
+	}
 	s.equal("first", replace("mine"), string(data(a)))
 	s.equal("a rival", replace("theirs"), "")
 	s.equal("a repeat", replace("mine"), "mine")
