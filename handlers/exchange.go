@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"unicode"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -22,8 +23,8 @@ import (
 const exchangeVar = "session.exchange"
 
 // An exchange is one request and its response. It prepares the request
-// (request.go), is the app's ResponseWriter (writer.go), and commits what the
-// response does to the session (response.go).
+// (request.go), is the app's ResponseWriter (writer.go), commits what the
+// response does to the session (response.go), and ends with it (cut.go).
 type exchange struct {
 	caddyhttp.ResponseWriterWrapper
 	*site
@@ -35,34 +36,34 @@ type exchange struct {
 	cookies   []string
 	clientIP  string
 	origin    jar.Origin
-	https     bool
-	context   fetchContext
 	method    string
 	main      keyring
 	stash     *keyring
 	keys      *keyring // the one of those two that the visit uses
-	dropStash bool
 	passed    []jar.Pair
-	passedBuf [4]jar.Pair
+	context   fetchContext
+	https     bool
+	dropStash bool
 	withheld  bool // SameSite kept some of the jar from the app
-	preset    []headerField
-	presetBuf [3]headerField
 
 	// The response.
-	status  int
-	change  session.Change
-	took    bool     // some cookie of the response is kept
-	mirrors []string // the Set-Cookie lines of mirrored cookies
-	sent    []string // the Set-Cookie lines that the browser gets
-	hold    *hold
-	failure error // what the browser gets instead
-	drain   bool  // the app's body is discarded after a failure, not refused
+	preset    []headerField
+	presetBuf [2]headerField // for Server and Alt-Svc
+	status    int
+	change    session.Change
+	mirrors   []string // the Set-Cookie lines of mirrored cookies
+	sent      []string // the Set-Cookie lines that the browser gets
+	hold      *hold
+	failure   error // what the browser gets instead
+	drain     bool  // the app's body is discarded after a failure, not refused
+	took      bool  // some cookie of the response is kept
 
-	cut     atomic.Bool
-	mu      sync.Mutex // guards the rest against Cut
-	cancel  context.CancelFunc
-	started bool
-	done    bool
+	cut         atomic.Bool
+	mu          sync.Mutex // guards the rest against Cut
+	cancel      context.CancelFunc
+	cancelsConn bool
+	started     bool
+	done        bool
 }
 
 // A headerField was in the response's header before the app ran.
@@ -106,7 +107,7 @@ func newExchange(s *site, w http.ResponseWriter, r *http.Request, vars map[strin
 // isLoopback reports whether browsers trust the host as they do HTTPS.
 func isLoopback(host string) bool {
 	return jar.DomainMatch(host, "localhost") || host == "::1" ||
-		strings.HasPrefix(host, "127.") && strings.Trim(host, "0123456789.") == ""
+		strings.HasPrefix(host, "127.") && !strings.ContainsFunc(host, unicode.IsLetter)
 }
 
 // Client implements session.Request.
@@ -195,13 +196,8 @@ func (e *exchange) finish(err error, panicked any) error {
 }
 
 func (e *exchange) leave() {
-	e.mu.Lock()
-	e.done = true
-	e.mu.Unlock()
+	e.disarm()
 	e.visit.Leave()
-	if e.cancel != nil {
-		e.cancel()
-	}
 	if s := e.visit.Last(); s != nil && e.server.Logs != nil {
 		e.annotateLog(s)
 	}

@@ -3,6 +3,7 @@ package handlers
 import (
 	"errors"
 	"net/http"
+	"net/textproto"
 	"net/url"
 	"regexp"
 	"slices"
@@ -46,13 +47,16 @@ func (e *exchange) begin() (err error) {
 // splitCookies files our cookies in the keyrings, and returns the others.
 func (e *exchange) splitCookies() []jar.Pair {
 	e.main.name = e.tokenName(e.https)
-	theirs := e.passedBuf[:0]
+	var theirs []jar.Pair
 	for _, line := range e.cookies {
 		for text := range strings.SplitSeq(line, ";") {
-			text = strings.Trim(text, " \t")
+			text = textproto.TrimString(text)
 			name, value := jar.SplitPair(text)
 			if suffix, ok := cutToken(name, e.main.name); !ok {
 				if text != "" && !e.isOurs(name) {
+					if theirs == nil {
+						theirs = make([]jar.Pair, 0, 8)
+					}
 					theirs = append(theirs, jar.Pair{Name: name, Value: value, Text: text})
 				}
 			} else if rest, stashed := cutToken(suffix, stashSuffix); stashed {
@@ -107,13 +111,25 @@ func (e *exchange) dropForgeries() {
 		return
 	}
 	for name, values := range r.Header {
-		if len(name) == len(e.source.header) && jar.FoldName(name) == jar.FoldName(e.source.header) {
+		if sameHeader(name, e.source.header) {
 			// What forward_auth has just copied from its gateway is not the client's.
 			if copied, _ := e.repl.GetString("http.reverse_proxy.header." + name); !slices.Equal(values, []string{copied}) {
 				delete(r.Header, name)
 			}
 		}
 	}
+}
+
+// sameHeader reports whether CGI may give two headers one name: it has no
+// letter case, and "_" for punctuation.
+func sameHeader(a, b string) bool {
+	fold := func(c byte) byte {
+		if lower := c | 0x20; 'a' <= lower && lower <= 'z' || '0' <= c && c <= '9' {
+			return lower
+		}
+		return '_'
+	}
+	return slices.EqualFunc([]byte(a), []byte(b), func(x, y byte) bool { return fold(x) == fold(y) })
 }
 
 // identify settles who the user is, where that cannot wait for the response.

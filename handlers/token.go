@@ -144,21 +144,27 @@ func (k *keyring) opens(v *session.Visit) error {
 
 // reply sets the cookies that the visit calls for, and reports whether there were any.
 func (e *exchange) reply(header http.Header) bool {
+	if e.visit.Reply == (session.Reply{}) && e.keys.extras == nil && !e.dropStash {
+		return false
+	}
 	before := len(header["Set-Cookie"])
-	k, reply, s := e.keys, &e.visit.Reply, e.visit.Session()
 	if e.dropStash {
 		e.forget(header, e.stash)
 	}
-	if s == nil || e.visit.Over() {
-		if reply.Ended {
-			e.forget(header, k)
+	switch s := e.visit.Session(); {
+	case s == nil || e.visit.Over():
+		if e.visit.Reply.Ended {
+			e.forget(header, e.keys)
 		}
-		return len(header["Set-Cookie"]) > before
+	case e.visit.Reply != (session.Reply{}) || e.keys.extras != nil:
+		e.renew(header, s)
 	}
-	if *reply == (session.Reply{}) && k.extras == nil {
-		return e.dropStash
-	}
+	return len(header["Set-Cookie"]) > before
+}
 
+// renew brings the browser's token and companions up to date with the session.
+func (e *exchange) renew(header http.Header, s *session.Session) {
+	k, reply := e.keys, &e.visit.Reply
 	// Companions that speak for the token must be sent whenever it is.
 	lasting := int(max((s.Deadline()-e.manager.Now()+999)/1000, 1))
 	like := http.Cookie{SameSite: http.SameSiteLaxMode, Partitioned: s.Shape.Partitioned}
@@ -198,7 +204,6 @@ func (e *exchange) reply(header http.Header) bool {
 	if s.Version > 1 {
 		set(versionSuffix, strconv.FormatUint(s.Version<<idBits|idMark(s.ID), 36), like.SameSite, like.MaxAge)
 	}
-	return len(header["Set-Cookie"]) > before
 }
 
 // forget deletes the token and the companions that the browser showed.

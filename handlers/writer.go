@@ -2,13 +2,11 @@ package handlers
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"io"
 	"maps"
 	"net"
 	"net/http"
-	"time"
 )
 
 var errRevoked = errors.New("the session was revoked during the request")
@@ -131,59 +129,4 @@ func (e *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	e.started = true
 	e.mu.Unlock()
 	return http.NewResponseController(e.ResponseWriter).Hijack()
-}
-
-// cancellable returns the request for the next handler: one that Cut can cancel.
-func (e *exchange) cancellable() *http.Request {
-	// If the response starts a session, Cut ends it by its connection or its
-	// stream. Only HTTP/3 does not then cancel the request.
-	if e.visit.Session() == nil && e.r.ProtoMajor < 3 {
-		return e.r
-	}
-	// The proxy would count any other cause as the upstream's failure.
-	ctx, cancel := context.WithCancel(e.r.Context())
-	e.mu.Lock()
-	e.cancel = cancel
-	e.mu.Unlock()
-	return e.r.WithContext(ctx)
-}
-
-// Cut implements session.Request.
-func (e *exchange) Cut(revoked bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.done || !e.started && !revoked {
-		return
-	}
-	e.cut.Store(true)
-	if e.cancel != nil {
-		e.cancel()
-	}
-	if !e.started {
-		return
-	}
-	// Cancelling stops neither FastCGI nor a write to a client that is not reading.
-	if conn, ok := e.r.Context().Value(connKey{}).(net.Conn); ok && e.r.ProtoMajor == 1 {
-		go conn.Close() //nolint:errcheck // TLS may wait to say goodbye, and there is no one to tell
-		return
-	}
-	// Caddy's own wrappers are not safe to call from this goroutine.
-	w := e.ResponseWriter
-	for {
-		inner, ok := w.(interface{ Unwrap() http.ResponseWriter })
-		if !ok {
-			break
-		}
-		w = inner.Unwrap()
-	}
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Unix(1, 0))
-}
-
-type connKey struct{}
-
-func rememberConn(ctx context.Context, conn net.Conn) context.Context {
-	if ctx.Value(connKey{}) != nil {
-		return ctx // every handler of the server registers this
-	}
-	return context.WithValue(ctx, connKey{}, conn)
 }
