@@ -1,6 +1,7 @@
 package caddysessions_test
 
 import (
+	"bytes"
 	"net"
 	"os"
 	"os/exec"
@@ -17,16 +18,13 @@ func forked(t *testing.T, env ...string) bool {
 	}
 	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=5m")
 	cmd.Env = append(append(os.Environ(), marker+"=1"), env...)
-	done := make(chan error, 1)
-	var out []byte
-	go func() {
-		var err error
-		out, err = cmd.CombinedOutput()
-		done <- err
-	}()
+	var out bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &out, &out
+	// Until it has started, a child holds our listeners open: freeAddress must not overlap.
+	must(0, cmd.Start())
 	t.Parallel() // the next test starts now
-	if err := <-done; err != nil {
-		t.Errorf("%v\n%s", err, out)
+	if err := cmd.Wait(); err != nil {
+		t.Errorf("%v\n%s", err, &out)
 	}
 	return true
 }

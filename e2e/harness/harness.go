@@ -11,6 +11,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -43,6 +44,9 @@ var claims sync.Map
 // is left for a Redis Cluster bus.
 func FreePort(t testing.TB) int {
 	t.Helper()
+	// A child forked now would keep the trial listener open until it has started.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	for range 1000 {
 		port := lowestPort + rand.IntN(10000)
 		// An abstract socket is a lock that other test binaries see too.
