@@ -142,6 +142,29 @@ func TestStreamsThatAreHardToEnd(t *testing.T) {
 	})
 }
 
+func TestARevokedRequestSparesTheNextOnItsConnection(t *testing.T) {
+	unanswered := func(page string) func(*site) {
+		return func(s *site) {
+			for _, version := range versions {
+				b, done := s.secureBrowser(version).login("alice"), make(chan struct{})
+				go func() {
+					defer close(done)
+					s.equal("the page", b.get("/?wait=never").is(http.StatusForbidden).URI, page)
+				}()
+				s.await("the request reaches the app", s.app.gate("never").arrived, patience)
+				s.revoke("")
+				s.await("it is answered without the app", done, promptly)
+				b.login("bob").is("bob") // clients do not retry a POST
+			}
+		}
+	}
+	play(t, []scenario{
+		{name: "with no error route", address: overTLS, run: unanswered("")},
+		{name: "with one that needs the app", address: overTLS, run: unanswered("/sorry?status=403"),
+			routes: "SESSION\nreverse_proxy APP\nhandle_errors {\nrewrite /sorry?status=403\nreverse_proxy APP\n}"},
+	})
+}
+
 func TestStreamsFollowTokenChanges(t *testing.T) {
 	if forked(t) {
 		return
