@@ -19,6 +19,9 @@ const (
 	uncachedUses = 50_000
 	// pageSize is the most sessions in one call to the store.
 	pageSize = 500
+	// touchPageSize is smaller, since on the embedded store a login waits for
+	// the page that is being written.
+	touchPageSize = 100
 )
 
 // activity has the requests that are running, and the uses of sessions that
@@ -135,7 +138,7 @@ func (m *Manager) flushActivity(all bool) {
 		}
 		sh.mu.Unlock()
 	}
-	for page := range slices.Chunk(terms, pageSize) {
+	for page := range slices.Chunk(terms, touchPageSize) {
 		if m.touch(page) != nil {
 			m.activity.retry(page)
 		}
