@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -18,6 +19,26 @@ func testLab(t *testing.T) *lab {
 	}
 	t.Cleanup(func() { l.close(false) })
 	return l
+}
+
+// Each command checks the answers that it gets, so a small run shows that it works.
+// The peers are left out, since they take minutes to build.
+func TestCommands(t *testing.T) {
+	chart := filepath.Join(t.TempDir(), "chart.svg")
+	for _, line := range []string{
+		"compare -scenarios changing -contenders bare,ours -rounds 1 -chart " + chart,
+		"scale -sessions 200 -sockets 10 -repeats 1",
+		"scale -sessions 200 -sockets 10 -repeats 1 -store embedded",
+		"soak -duration 1s", // too short to finish warming up
+	} {
+		err := run(append(strings.Fields(line), "-caddy", os.Getenv("CADDY_BIN")))
+		if err != nil && !errors.Is(err, errNotFlat) {
+			t.Errorf("%s: %v", line, err)
+		}
+	}
+	if svg, err := os.ReadFile(chart); !strings.Contains(string(svg), labels[ours]) {
+		t.Errorf("the chart has no bar for the plugin: %v", err)
+	}
 }
 
 func TestLoadAcceptsOnlyLoggedInPages(t *testing.T) {

@@ -26,6 +26,8 @@ and the lowest count of goroutines by 5: a leak raises that floor, a burst does 
 
 const soakSteps = 30
 
+var errNotFlat = errors.New("memory or goroutines are not flat")
+
 type soakRun struct {
 	duration time.Duration
 	store    string
@@ -140,7 +142,7 @@ func (s *soakRun) watch(ctx context.Context) error {
 	fmt.Printf("\nFrom the second third to the last, the lowest heap went from %s to %s, and goroutines from %.0f to %.0f.\n",
 		mebibytes(heapBefore), mebibytes(heapAfter), before, after)
 	if heapAfter > heapBefore*1.05 || after > before+5 {
-		return errors.New("memory or goroutines are not flat")
+		return errNotFlat
 	}
 	return nil
 }
