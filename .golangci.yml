@@ -13,6 +13,10 @@ linters:
     presets:
       - std-error-handling
     rules:
+      # A test reads better with its values in view, even if they are always the same.
+      - linters: [unparam]
+        path: _test\.go
+        text: always receives
       # A panic's value is compared as net/http itself compares it.
       - linters: [errorlint]
         source: http\.ErrAbortHandler

@@ -14,6 +14,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"golang.org/x/net/http2"
+
+	"github.com/caddysessions/caddy-sessions/handlers"
 )
 
 // Streams must end within a second. The rest is for a busy machine.
@@ -220,5 +222,10 @@ func TestWebSocketsOverHTTP2(t *testing.T) {
 		s.revoke("user=alice")
 		hers.end(promptly)
 		his.flow()
+
+		// If Caddy stops with such a socket open, its proxy writes to it from two goroutines.
+		s.revoke("user=bob")
+		app := must(caddy.ActiveContext().App(handlers.AppName)).(handlers.App)
+		s.eventually("both handlers return", func() bool { return app.Requests().Load() == 0 })
 	}})
 }

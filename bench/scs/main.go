@@ -46,6 +46,8 @@ func (handler) CaddyModule() caddy.ModuleInfo {
 	return caddy.ModuleInfo{ID: "http.handlers.scs", New: func() caddy.Module { return new(handler) }}
 }
 
+var _ caddy.Provisioner = (*handler)(nil)
+
 func (h *handler) Provision(caddy.Context) error {
 	h.sessions = scs.New()
 	h.sessions.Store = goredisstore.New(redis.NewClient(&redis.Options{Addr: h.Redis, PoolSize: 64}))

@@ -94,11 +94,10 @@ func (d deployment) loginURL(host, user string) string {
 }
 
 // login starts a session with no browser behind it.
-func (d deployment) login(host, user, userAgent string) *harness.Browser {
+func (d deployment) login(host, user, userAgent string) {
 	b := d.caddy.HTTPSBrowser(host)
 	b.Header.Set("User-Agent", userAgent)
 	b.Get(d.loginURL(host, user))
-	return b
 }
 
 // dashboard returns a tab on the dashboard, with the operator's password remembered.

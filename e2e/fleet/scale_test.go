@@ -3,6 +3,7 @@ package fleet_test
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -60,9 +61,8 @@ func TestLoadManySessions(t *testing.T) {
 		for name := range cost {
 			cost[name] -= before[name]
 		}
-		maps.DeleteFunc(cost, func(name string, n int) bool {
-			return n == 0 || strings.Contains(" pexpire xrange xadd xtrim zrange eval evalsha time info hello auth ", " "+name+" ")
-		})
+		background := strings.Fields("pexpire xrange xadd xtrim zrange eval evalsha time info hello auth")
+		maps.DeleteFunc(cost, func(name string, n int) bool { return n == 0 || slices.Contains(background, name) })
 		return cost
 	}
 	f.loginMany("few", 8)

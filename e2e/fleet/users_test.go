@@ -22,7 +22,7 @@ func (f *fleet) refused(user string) error {
 	for _, node := range f.nodes {
 		c, err := f.tryLogin(node, user)
 		if !errors.Is(err, forbidden) {
-			return fmt.Errorf("the login of %s at %s gave %v, want 403", user, node.URL, err)
+			return errors.Join(fmt.Errorf("the login of %s at %s did not get 403", user, node.URL), err)
 		}
 		if err := c.is(node, ""); err != nil {
 			return err

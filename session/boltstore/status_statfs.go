@@ -10,5 +10,5 @@ func diskFree(dir string) int64 {
 	if syscall.Statfs(dir, &fs) != nil || fs.Blocks == 0 {
 		return -1
 	}
-	return max(int64(fs.Bavail), 0) * int64(fs.Bsize)
+	return max(int64(fs.Bavail), 0) * int64(fs.Bsize) //nolint:unconvert // its type differs by system
 }
