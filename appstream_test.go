@@ -84,9 +84,6 @@ func (b *browser) stream(target string, options ...option) *stream {
 		silence, w := io.Pipe()
 		s.Cleanup(func() { _ = w.Close() })
 		r.Method, r.Proto, r.Body = http.MethodConnect, "websocket", silence
-		if b.version == 2 {
-			r.Header.Set(":protocol", "websocket")
-		}
 	}
 	res := b.open(r).is(want)
 	s.equal("the app's hidden cookie", res.set("sid").Value, "")

@@ -1,11 +1,8 @@
 package caddysessions_test
 
 import (
-	"context"
-	"crypto/tls"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,7 +10,6 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"golang.org/x/net/http2"
 
 	"github.com/caddysessions/caddy-sessions/handlers"
 )
@@ -208,13 +204,7 @@ func TestWebSocketsOverHTTP2(t *testing.T) {
 	new(server).play(t, scenario{name: "end with their session", address: overTLS, session: sources["page"], run: func(s *site) {
 		socket := func(user string) streams {
 			b := s.secureBrowser(2).login(user)
-			//nolint:staticcheck // its successor in net/http refuses the header :protocol
-			b.transport = &http2.Transport{
-				TLSClientConfig: &tls.Config{RootCAs: s.roots},
-				DialTLSContext: func(ctx context.Context, network, _ string, config *tls.Config) (net.Conn, error) {
-					return (&tls.Dialer{Config: config}).DialContext(ctx, network, s.secure)
-				},
-			}
+			b.transport = extendedConnect{s}
 			return streams{b.stream("/socket")}
 		}
 		hers, his := socket("alice"), socket("bob")

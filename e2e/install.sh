@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs all that the end-to-end tests run, on Debian 12. It needs root (or
-# sudo), and micromamba on PATH for the programs from conda-forge, which go to
-# $E2E_HOME (default: ~/.cache/caddy-sessions-e2e). What is there already is left alone.
+# sudo), Node.js 26 for the Express app, and micromamba for the programs from
+# conda-forge, which go to $E2E_HOME (default: ~/.cache/caddy-sessions-e2e).
+# What is there already is left alone.
 scripts=$(dirname "$0")/apps/scripts
 # shellcheck source=apps/scripts/lib.sh
 . "$scripts/lib.sh"

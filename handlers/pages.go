@@ -106,8 +106,8 @@ func serveView(w http.ResponseWriter, r *http.Request, v view, logger *zap.Logge
 	if err == nil {
 		return nil
 	}
-	var m message
-	if !errors.As(err, &m) {
+	m, ok := errors.AsType[message](err)
+	if !ok {
 		logger.Error("the page could not use the session store", zap.Error(err))
 		m = message{http.StatusServiceUnavailable, "Sessions are unavailable",
 			"The session store did not answer, so do not count on any change that you asked for. Try again in a moment.", samePage}

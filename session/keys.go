@@ -94,9 +94,9 @@ func (k *key) userTag(user string) UserTag {
 
 // fingerprints identifies the secrets to other nodes, without revealing them.
 func (ks Keys) fingerprints() string {
-	var all string
+	var all strings.Builder
 	for _, k := range ks {
-		all += k.fingerprint
+		all.WriteString(k.fingerprint)
 	}
-	return all
+	return all.String()
 }

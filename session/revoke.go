@@ -41,7 +41,7 @@ func (m *Manager) Revoke(f Filter, by string) (int, error) {
 	case len(f.IDs) > 0:
 		reason = "id"
 		for _, id := range f.IDs {
-			facts = append(facts, fact{factKey: factKey{topic: topic{revokeID, string(id[:])}}})
+			facts = append(facts, fact{topic: topic{revokeID, string(id[:])}})
 		}
 	case fold(f.User) != "":
 		reason, key.topic = "user", topic{revokeUser, fold(f.User)}
@@ -77,7 +77,7 @@ func (m *Manager) Block(user string, d time.Duration, by string) (int, error) {
 	if d > 0 {
 		block.until = max(d.Milliseconds(), 1)
 	}
-	n, err := m.decree([]fact{block, {factKey: factKey{topic: topic{revokeUser, block.subject}}}}, "block")
+	n, err := m.decree([]fact{block, {topic: topic{revokeUser, block.subject}}}, "block")
 	m.audit("block", by, err, zap.String("user", user), zap.Duration("for", d), zap.Int("revoked", n))
 	return n, err
 }
@@ -95,7 +95,7 @@ func (m *Manager) Unblock(user, by string) (bool, error) {
 }
 
 func blockFact(user string, lasts int64) fact {
-	return fact{factKey: factKey{topic: topic{blockUser, fold(user)}}, label: strings.TrimSpace(user), until: lasts}
+	return fact{topic: topic{blockUser, fold(user)}, label: strings.TrimSpace(user), until: lasts}
 }
 
 // Blocks returns the blocks in force, by name.

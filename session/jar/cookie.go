@@ -201,8 +201,8 @@ func pathMatch(path, scope string) bool {
 }
 
 func defaultPath(path string) string {
-	if i := strings.LastIndexByte(path, '/'); i > 0 && path[0] == '/' {
-		return path[:i]
+	if dir, _, _ := strings.CutLast(path, "/"); strings.HasPrefix(dir, "/") {
+		return dir
 	}
 	return "/"
 }

@@ -279,7 +279,7 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("out of bounds: %+v", c)
 		}
 		c.Mode = jar.Hide
-		got := jar.Jar{}.With([]jar.Cookie{c}, now).Header(&jar.Request{Origin: jar.Origin{Host: c.Domain, Path: c.Path, Secure: true}, Now: now})
+		got := jar.Jar{}.With([]jar.Cookie{c}, now).Header(&jar.Request{Host: c.Domain, Path: c.Path, Secure: true, Now: now})
 		if strings.ContainsAny(got, ";\r\n\x00") {
 			t.Fatalf("%q would be more than one cookie", got)
 		}

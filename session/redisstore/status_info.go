@@ -47,15 +47,13 @@ func (i info) server() session.Server {
 		ConnectedClients: i.number("connected_clients"),
 		OpsPerSec:        i.number("instantaneous_ops_per_sec"),
 		Persistence:      i.persistence(nil),
-		Vitals: session.Vitals{
-			Described: i["maxmemory"] != "",
-			CPUSeconds: cmp.Or(
-				i.decimal("used_cpu_sys_main_thread")+i.decimal("used_cpu_user_main_thread"),
-				i.decimal("used_cpu_sys")+i.decimal("used_cpu_user")),
-			Commands:   i.number("total_commands_processed"),
-			MaxClients: i.number("maxclients"),
-			SaveFailed: i["rdb_last_bgsave_status"] == "err" || i["aof_last_write_status"] == "err" || i["aof_last_bgrewrite_status"] == "err",
-		},
+		Described:        i["maxmemory"] != "",
+		CPUSeconds: cmp.Or(
+			i.decimal("used_cpu_sys_main_thread")+i.decimal("used_cpu_user_main_thread"),
+			i.decimal("used_cpu_sys")+i.decimal("used_cpu_user")),
+		Commands:   i.number("total_commands_processed"),
+		MaxClients: i.number("maxclients"),
+		SaveFailed: i["rdb_last_bgsave_status"] == "err" || i["aof_last_write_status"] == "err" || i["aof_last_bgrewrite_status"] == "err",
 	}
 	if i["role"] == "slave" {
 		s.Role = session.Replica

@@ -3,7 +3,6 @@
 . "$(dirname "$0")/lib.sh"
 
 install_app() {
-	command -v npm >/dev/null || apt_install nodejs npm
 	npm_install express express@5 express-session@1 passport@0.7 passport-local@1
 }
 
