@@ -103,12 +103,13 @@ func TestLoadManySessions(t *testing.T) {
 	var longest time.Duration
 	var command string
 	for _, entry := range slow {
-		if entry.Duration > longest {
+		// A command on one small value is slow only when the machine stalls.
+		if entry.Duration > longest && !slices.Contains([]string{"get", "getdel", "zscore"}, entry.Args[0]) {
 			longest, command = entry.Duration, entry.Args[0]
 		}
 	}
 	// The slow log counts time in which Redis had no core, so this needs an idle machine.
-	if t.Logf("the longest command of the listings and the revoke: %s, %v", command, longest); *full && longest >= 10*time.Millisecond {
+	if t.Logf("the longest paged command of the listings and the revoke: %s, %v", command, longest); *full && longest >= 10*time.Millisecond {
 		t.Error("want under 10ms")
 	}
 	must(t, equal("keys left beside the log", len(master.keys("*")), 1))

@@ -13,6 +13,7 @@ package redisstore
 import (
 	"context"
 	"encoding/base64"
+	"slices"
 	"strconv"
 	"time"
 
@@ -218,15 +219,20 @@ func (s *Store) Remove(ctx context.Context, ids []session.ID) ([][]byte, error) 
 	return removed, nil
 }
 
-func (s *Store) unschedule(ctx context.Context, ids ...session.ID) []redis.Cmder {
-	members := make([]any, len(ids))
-	for i := range ids {
-		members[i] = ids[i][:]
+// maxMembers keeps a ZREM from a large set well under a millisecond.
+const maxMembers = 100
+
+func (s *Store) unschedule(ctx context.Context, ids ...session.ID) (cmds []redis.Cmder) {
+	for part := range slices.Chunk(ids, maxMembers) {
+		members := make([]any, len(part))
+		for i := range part {
+			members[i] = part[i][:]
+		}
+		cmds = append(cmds,
+			redis.NewIntCmd(ctx, append([]any{"zrem", s.expiryKey}, members...)...),
+			redis.NewIntCmd(ctx, append([]any{"zrem", s.queueKey}, members...)...))
 	}
-	return []redis.Cmder{
-		redis.NewIntCmd(ctx, append([]any{"zrem", s.expiryKey}, members...)...),
-		redis.NewIntCmd(ctx, append([]any{"zrem", s.queueKey}, members...)...),
-	}
+	return cmds
 }
 
 // Replace implements session.Store.
