@@ -4,7 +4,7 @@
 // Tests that make load run one at a time; those that mostly wait run together.
 // For the full sizes and their figures:
 //
-//	go test ./fleet -v -timeout 30m -run Load -full
+//	go test ./fleet -v -timeout 30m -full
 package fleet_test
 
 import (
