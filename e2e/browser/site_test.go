@@ -143,7 +143,9 @@ func (b *tab) enter() {
 // wantPresentable checks the page in light and dark, on a desktop and a phone.
 func (b *tab) wantPresentable(name string) {
 	b.t.Helper()
-	if loaded := eval[[]string](b, `() => performance.getEntriesByType("resource").map(r => r.name)`); len(loaded) > 0 {
+	// Chromium may book the app's icon, which it fetches late, to the page after.
+	const resources = `() => performance.getEntriesByType("resource").map(r => r.name).filter(url => url != origin + "/favicon.ico")`
+	if loaded := eval[[]string](b, resources); len(loaded) > 0 {
 		b.t.Errorf("the page loads %q", loaded)
 	}
 	for _, width := range []int{1150, 360} {

@@ -21,6 +21,7 @@ c.Authenticator.allowed_users = {"alice", "bob"}
 c.JupyterHub.spawner_class = "simple"
 c.SimpleLocalProcessSpawner.home_dir_template = os.environ["DIR"] + "/home/{username}"
 c.Spawner.cmd = [*dies_with_hub, "jupyterhub-singleuser"]
+c.Spawner.environment = {"HISTFILE": ""}  # A terminal would write it while its folder is being removed.
 c.Spawner.args = [
     "--allow-root",
     "--LabApp.news_url=None",
