@@ -47,7 +47,7 @@ func TestBuildOutsideTheCheckout(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			env := append([]string{"GOMODCACHE=" + cache, "GOFLAGS=-modcacherw"}, source.env...)
+			env := append([]string{"GOMODCACHE=" + cache, "GOFLAGS=-modcacherw " + os.Getenv("GOFLAGS")}, source.env...)
 			run(t, dir, env, xcaddy, "build", caddyVersion(t), "--with", release.Path+"@"+source.version)
 			t.Setenv("CADDY_BIN", filepath.Join(dir, "caddy"))
 			logOutEverywhere(t, app)
