@@ -96,3 +96,25 @@ func TestPagesHaveEachSessionOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestAnEvictionSparesAPageButNotAStream(t *testing.T) {
+	for _, at := range []int{0, 1} {
+		// The eviction falls at every point between two polls and two checks.
+		for offset := time.Duration(0); offset < time.Second; offset += 50 * time.Millisecond {
+			inFleet(t, func(f *fleet) {
+				nodes := []*node{f.start("a"), f.start("b")}
+				nodes[0].policy.MaxSessions = 1
+				alice := nodes[0].login("alice")
+				running := must(alice.enter(nodes[at]))
+				defer running.Leave()
+				time.Sleep(offset)
+
+				nodes[0].login("alice")
+				time.Sleep(100 * time.Millisecond)
+				f.expect(fmt.Sprint("cut at once on node ", at, " after ", offset), alice.cut.Load(), false)
+				time.Sleep(900 * time.Millisecond)
+				f.expect("cut within a second", alice.cut.Load(), true)
+			})
+		}
+	}
+}

@@ -69,6 +69,7 @@ type Visit struct {
 	suspect    atomic.Bool
 	checking   atomic.Bool
 	lost       atomic.Bool
+	spared     atomic.Bool
 }
 
 // Reply says which of our cookies a response must set.

@@ -17,6 +17,7 @@ func (v *Visit) bind(s *Session) {
 		// What the watcher found was about the last session.
 		v.following.Store(nil)
 		v.lost.Store(false)
+		v.spared.Store(false)
 	}
 	if s == nil || v.shard != nil {
 		return
@@ -83,11 +84,11 @@ func (m *Manager) watch() {
 			v.following.Store(&id)
 		}
 		switch {
-		case m.ledger.denies(s) && !s.unconfirmed():
+		case m.ledger.denies(s) && !s.unconfirmed(), v.lost.Load():
 			if v.watched() != nil { // else this request is the logout
-				v.Request.Cut(m.ledger.revokes(s))
+				v.cut(m.ledger.revokes(s), cutOff)
 			}
-		case cutOff, v.lost.Load():
+		case cutOff:
 			v.Request.Cut(false)
 		case v.following.Load() != nil, v.suspect.Load(), v.epoch.Load() != epoch, !v.keepAlive(s, now):
 			if v.checking.CompareAndSwap(false, true) {
@@ -95,6 +96,14 @@ func (m *Manager) watch() {
 			}
 		}
 	})
+}
+
+// cut ends a request whose session has ended. Unless a revoke may be waiting for
+// that, it is spared until the next check, so that a page being sent arrives whole.
+func (v *Visit) cut(revoked, cutOff bool) {
+	if revoked || cutOff || v.spared.Swap(true) {
+		v.Request.Cut(revoked)
+	}
 }
 
 // watched returns the session whose end would end the request.
@@ -137,7 +146,7 @@ func (v *Visit) recheck(id ID) {
 		v.suspect.Store(true)
 	case err != nil, m.ledger.denies(s), m.activity.use(s, v.Policy, now, true) <= now:
 		v.lost.Store(true)
-		v.Request.Cut(s != nil && m.ledger.revokes(s))
+		v.cut(s != nil && m.ledger.revokes(s), false)
 	default:
 		v.successor.Store(s)
 		v.following.CompareAndSwap(following, nil)
