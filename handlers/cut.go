@@ -53,6 +53,13 @@ func (e *exchange) cancellable() *http.Request {
 	return e.r.WithContext(ctx)
 }
 
+// Responding implements session.Request.
+func (e *exchange) Responding() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.started
+}
+
 // Cut implements session.Request.
 func (e *exchange) Cut(revoked bool) {
 	e.mu.Lock()

@@ -134,9 +134,11 @@ type browser struct {
 	tenant string
 	claim  *session.Claim
 	cut    atomic.Bool
+	waits  atomic.Bool // for the app to respond
 }
 
 func (b *browser) Client() (string, string) { return "192.0.2.1", b.agent }
+func (b *browser) Responding() bool         { return !b.waits.Load() }
 func (b *browser) Cut(bool)                 { b.cut.Store(true) }
 
 func (b *browser) enter(n *node) (*session.Visit, error) {

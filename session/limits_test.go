@@ -118,3 +118,22 @@ func TestAnEvictionSparesAPageButNotAStream(t *testing.T) {
 		}
 	}
 }
+
+func TestASlowPageIsSparedFromWhenItBegins(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		n := f.start("a")
+		n.policy.MaxSessions = 1
+		alice := n.login("alice")
+		alice.waits.Store(true)
+		running := must(alice.enter(n))
+		defer running.Leave()
+		n.login("alice")
+		time.Sleep(5 * time.Second)
+
+		alice.waits.Store(false)
+		time.Sleep(100 * time.Millisecond)
+		f.expect("cut at once", alice.cut.Load(), false)
+		time.Sleep(400 * time.Millisecond)
+		f.expect("cut later", alice.cut.Load(), true)
+	})
+}

@@ -29,6 +29,8 @@ type Policy struct {
 type Request interface {
 	// Client returns its address and User-Agent.
 	Client() (ip, userAgent string)
+	// Responding reports whether its response has begun. Other goroutines call it.
+	Responding() bool
 	// Cut ends it, because its session has ended. Unless an operator revoked
 	// the session, a request that has no response yet may be left to get one.
 	// Cut is called from other goroutines, repeatedly, and must not block.

@@ -99,9 +99,9 @@ func (m *Manager) watch() {
 }
 
 // cut ends a request whose session has ended. Unless a revoke may be waiting for
-// that, it is spared until the next check, so that a page being sent arrives whole.
+// that, its response is spared one check, so that an ordinary page arrives whole.
 func (v *Visit) cut(revoked, cutOff bool) {
-	if revoked || cutOff || v.spared.Swap(true) {
+	if revoked || cutOff || v.Request.Responding() && v.spared.Swap(true) {
 		v.Request.Cut(revoked)
 	}
 }
