@@ -38,7 +38,7 @@ func (a *echoApp) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Redirect(w, r, query.Get("to"), status)
 		return
 	}
-	_, _ = io.WriteString(w, `<!doctype html><link rel="icon" href="data:,"><body>`)
+	_, _ = io.WriteString(w, pageStart)
 }
 
 // A run is a sequence on a domain of its own, and so with cookies of its own.

@@ -31,6 +31,9 @@ const (
 	// markup is short enough to be shown whole as a device.
 	markup = `<img src=x onerror="alert(1)">`
 
+	// pageStart names an icon, or Chromium would fetch one, perhaps during the next page.
+	pageStart = `<!doctype html><link rel="icon" href="data:,"><body>`
+
 	// operator logs in to basic_auth with this password and its bcrypt hash.
 	operator     = "bob:hiccup"
 	operatorHash = "$2a$04$rssky7CcPglLdpt7FWeoCuvpMJBz5ryhhjWXKDzEV/32VrQp8KZma"
@@ -57,9 +60,9 @@ func deploy(t *testing.T, globalOptions string) deployment {
 			http.SetCookie(w, &http.Cookie{Name: "login", Value: url.PathEscape(user), HttpOnly: true})
 		}
 		if login, err := r.Cookie("login"); err == nil {
-			_, _ = fmt.Fprint(w, "Hello, ", login.Value)
+			_, _ = fmt.Fprint(w, pageStart, "Hello, ", login.Value)
 		} else {
-			_, _ = fmt.Fprint(w, "Hello, nobody")
+			_, _ = fmt.Fprint(w, pageStart, "Hello, nobody")
 		}
 	})
 	return deployment{t, harness.StartCaddy(t, globalOptions+wiki+", "+shop+` {
@@ -143,9 +146,7 @@ func (b *tab) enter() {
 // wantPresentable checks the page in light and dark, on a desktop and a phone.
 func (b *tab) wantPresentable(name string) {
 	b.t.Helper()
-	// Chromium may book the app's icon, which it fetches late, to the page after.
-	const resources = `() => performance.getEntriesByType("resource").map(r => r.name).filter(url => url != origin + "/favicon.ico")`
-	if loaded := eval[[]string](b, resources); len(loaded) > 0 {
+	if loaded := eval[[]string](b, `() => performance.getEntriesByType("resource").map(r => r.name)`); len(loaded) > 0 {
 		b.t.Errorf("the page loads %q", loaded)
 	}
 	for _, width := range []int{1150, 360} {
